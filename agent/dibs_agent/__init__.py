@@ -1,0 +1,1 @@
+"""The agent: what is on this machine, confinement, shepherds, and the link."""

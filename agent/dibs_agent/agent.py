@@ -1,0 +1,204 @@
+"""The agent's half of the protocol: obey commands, pass journals on, and reconcile after each connect."""
+
+import asyncio
+import itertools
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from dibs_agent import identity, logs, machine
+from dibs_agent.cells.discovery import discover
+from dibs_agent.flock import Flock
+from dibs_agent.handle import Handle
+from dibs_agent.shepherd.input import CLOSED
+from dibs_agent.shepherd.messages import Sync
+from dibs_shared import link
+
+log = logging.getLogger(__name__)
+
+USAGE_SECONDS = 5
+_SYNC_WAIT_SECONDS = 2
+_REPORTS_PER_MESSAGE = 10_000
+_USAGE_STEP_BYTES = 16 << 20
+_RETRY_BIND_SECONDS = 1
+
+
+class Agent:
+    def __init__(self, root: Path, name: str | None) -> None:
+        self._root = root
+        for folder in ("shepherds", "logs"):
+            (root / folder).mkdir(mode=0o700, exist_ok=True)
+        self.identity, self._boot = identity.load(root, name), machine.boot_id()
+        make_cell = discover()
+        self.hardware = machine.hardware(root, make_cell("").enforcement)
+        self.flock = Flock(root, self.identity.name, self._boot, self.hardware.cpus, make_cell, self)
+
+        self._deliver: Callable[[link.FromAgent], None] | None = None  # Set while connected.
+        self._numbers = itertools.count(1)
+        self._on_commit: dict[int, Callable[[], None]] = {}
+        self._sync = 0
+        self._unsynced: set[Handle] = set()
+        self._synced = asyncio.Event()
+        self._unsettled: int | None = (
+            None  # The coordinator's last lease, until those up to it are accounted for.
+        )
+        self._usage: link.Usage | None = None
+        self._readers: set[asyncio.Task[None]] = set()
+        self._stalled: dict[
+            int, int
+        ] = {}  # The last lease of each slot that no shepherd could be readied for.
+        self.flock.adopt()
+
+    async def hello(self) -> link.Hello:
+        """First takes back every task that has not started, so that nothing is in flight."""
+        self._sync = time.monotonic_ns()  # A number that no earlier agent has used.
+        self._unsynced = {handle for handle in self.flock.handles if not handle.buried}
+        self._synced.clear()
+        for handle in self._unsynced:
+            self.flock.tell(handle, Sync(self._sync))
+        if self._unsynced:
+            with suppress(TimeoutError):  # One shepherd that hangs must not keep the node out.
+                await asyncio.wait_for(self._synced.wait(), _SYNC_WAIT_SECONDS)
+        who = self.identity
+        return link.Hello(link.LINK_VERSION, who.name, who.cluster, who.journal, self._boot, self.hardware)
+
+    def welcomed(self, welcome: link.Welcome, deliver: Callable[[link.FromAgent], None]) -> None:
+        if self.identity.cluster is None:
+            self.identity.cluster = welcome.cluster
+            self.identity.save(self._root)
+        self._deliver, self._usage, self._unsettled = deliver, None, welcome.last_lease
+        self.tend()
+        for handle in list(self.flock.handles):
+            handle.journal.rewind()
+            self._report(handle)
+        self._settle_if_synced()
+
+    def disconnected(self) -> None:
+        self._deliver = self._unsettled = None
+        self._on_commit.clear()
+        self._stalled.clear()
+
+    def send(self, message: link.FromAgent) -> None:
+        if self._deliver:
+            self._deliver(message)
+
+    def obey(self, message: link.FromCoordinator) -> None:
+        if isinstance(message, link.Bind):
+            self._bind(message)
+        elif isinstance(message, link.Acknowledged):
+            if action := self._on_commit.pop(message.number, None):
+                action()
+        elif isinstance(message, link.Read):
+            reader = asyncio.create_task(self._read(message))
+            self._readers.add(reader)
+            reader.add_done_callback(self._readers.discard)
+        elif isinstance(message, link.Recall | link.Evict | link.Watch | link.Feed):
+            if handle := self.flock.by_slot.get(message.slot):
+                self.flock.tell(handle, message)
+            elif isinstance(message, link.Feed):
+                self.send(link.Answer(message.request, error=CLOSED))
+
+    def _bind(self, message: link.Bind) -> None:
+        if message.slot not in self._stalled:
+            try:
+                return self.flock.bind(message)
+            except OSError as error:
+                # It is the node's trouble and not the job's, so the tasks go back in line, after a pause.
+                log.error("Could not ready a shepherd: %s", error)
+                asyncio.get_running_loop().call_later(_RETRY_BIND_SECONDS, self._give_back, message.slot)
+        self._stalled[message.slot] = message.leases[-1].id
+        return None
+
+    def _give_back(self, slot: int) -> None:
+        if slot in self._stalled:
+            self.send(link.Settled(self._stalled.pop(slot), slot))
+
+    async def _read(self, request: link.Read) -> None:
+        deliver = self._deliver
+        answer = await asyncio.to_thread(logs.answer, str(self._root), request)  # It may be on slow NFS.
+        if deliver is self._deliver:
+            self.send(answer)
+
+    def tend(self) -> None:
+        """Called every few seconds."""
+        usage, last = machine.usage(self._root), self._usage
+        if (
+            last is None
+            or usage.disk_full != last.disk_full
+            or abs(usage.mem_available - last.mem_available) >= _USAGE_STEP_BYTES
+            or abs(usage.disk_free - last.disk_free) >= _USAGE_STEP_BYTES
+        ):
+            self._usage = usage
+            self.send(usage)
+        with suppress(OSError):
+            self.flock.keep_spares(max(1, len(self.flock.idle) // 2))
+
+    def journal_grew(self, handle: Handle) -> None:
+        self._report(handle)
+        if handle.status and handle.status.synced == self._sync:
+            self._mark_synced(handle)
+
+    def shepherd_gone(self, handle: Handle) -> None:
+        self._report(handle)
+        if handle.slot is not None:
+            self.send(link.Settled(handle.last_lease, handle.slot, intact=handle.journal.intact))
+        if self._unsettled is None:
+            self._send_reports([], None, partial(self.flock.forget, [handle]))
+        self._mark_synced(handle)
+
+    def _mark_synced(self, handle: Handle) -> None:
+        if handle in self._unsynced:
+            self._unsynced.remove(handle)
+            self._settle_if_synced()
+
+    def _settle_if_synced(self) -> None:
+        if self._unsynced:
+            return
+        self._synced.set()
+        if self._unsettled is not None:
+            journals = [handle.journal for handle in self.flock.handles]
+            running = [journal.running.lease for journal in journals if journal.running]
+            self.send(
+                link.Settled(self._unsettled, None, running, all(journal.intact for journal in journals))
+            )
+            self._unsettled = None
+            dead = [handle for handle in self.flock.handles if handle.buried]
+            self._send_reports([], None, partial(self.flock.forget, dead))
+
+    def _report(self, handle: Handle) -> None:
+        journal, status = handle.journal, handle.status
+        if not self._deliver or not (status or handle.buried):
+            return
+        reports = journal.read(
+            *((status.segment, status.offset) if status and not handle.buried else journal.end())
+        )
+        if handle.buried and journal.running:
+            reports.append(self._lost(handle, journal.running))
+            journal.running = None
+        if reports:
+            clock = time.monotonic() if handle.birth.boot == self._boot else None
+            self._send_reports(reports, clock, partial(journal.forget_before, journal.segment))
+
+    def _send_reports(
+        self, reports: list[link.TaskReport], clock: float | None, then: Callable[[], None]
+    ) -> None:
+        """`then` runs once these, and all that was sent before them, are committed."""
+        if self._deliver:
+            for start in range(0, len(reports) or 1, _REPORTS_PER_MESSAGE):
+                number = next(self._numbers)
+                self._deliver(link.Reports(number, clock, reports[start : start + _REPORTS_PER_MESSAGE]))
+            self._on_commit[number] = then
+
+    def _lost(self, handle: Handle, started: link.Started) -> link.Ended:
+        node = self.identity.name
+        if handle.birth.boot == self._boot:
+            seconds, message = (
+                time.monotonic() - started.at,
+                f"Its shepherd on node {node} died, so it was killed.",
+            )
+        else:
+            seconds, message = 0.0, f"Node {node} was restarted while it ran."
+        return link.Ended(started.lease, started.position, seconds, None, "node-lost", message)

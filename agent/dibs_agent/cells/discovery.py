@@ -1,0 +1,70 @@
+"""Finds the best back end that this process may use. Cgroups are made only beneath its own."""
+
+import logging
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from dibs_agent.cells import AffinityCell, AnyCell, V1Cell, V2Cell
+from dibs_agent.cells.base import read, write
+
+log = logging.getLogger(__name__)
+
+MakeCell = Callable[[str], AnyCell]
+_CONTROLLERS = ("memory", "cpuset", "cpu")
+_HOME = "dibs-agent"
+
+
+def discover() -> MakeCell:
+    own = _own_cgroups()
+    try:
+        return _v1(own) if "memory" in own else _v2(own[""])
+    except (OSError, KeyError) as error:
+        log.warning("No right to make cgroups (%r), so limits rest on CPU affinity and a memory watch", error)
+        return AffinityCell
+
+
+def _own_cgroups() -> dict[str, str]:
+    """This process's folder for each v1 controller, and under "" for v2."""
+    paths: dict[str, str] = {}
+    for line in os.fsdecode(read("/proc/self/cgroup")).splitlines():
+        _, controllers, path = line.split(":", 2)
+        paths |= dict.fromkeys(controllers.split(","), path)
+    folders = {}
+    for line in os.fsdecode(read("/proc/self/mountinfo")).splitlines():
+        mount, _, source = line.partition(" - ")
+        (root, mount_point), kind = mount.split()[3:5], source.split()[0]
+        for controller in {"cgroup": source.split()[-1].split(","), "cgroup2": [""]}.get(kind, ()):
+            if controller in paths and os.path.commonpath([root, paths[controller]]) == root:
+                folders[controller] = os.path.normpath(
+                    f"{mount_point}/{os.path.relpath(paths[controller], root)}"
+                )
+    return folders
+
+
+def _v1(own: dict[str, str]) -> MakeCell:
+    folders = [own[controller] for controller in _CONTROLLERS]
+    for folder in folders:
+        if not os.access(folder, os.W_OK) or not os.access(f"{folder}/tasks", os.W_OK):
+            raise PermissionError(f"cannot write to {folder}")
+    return lambda name: V1Cell(name, *folders)
+
+
+def _v2(own: str) -> MakeCell:
+    parent = own.removesuffix(f"/{_HOME}")
+    if missing := set(_CONTROLLERS) - set(read(f"{parent}/cgroup.controllers").decode().split()):
+        raise PermissionError(f"{parent} was not given the controllers {sorted(missing)}")
+    # A cgroup cannot both hold processes and hand controllers down, so the agent steps into a leaf.
+    home = f"{parent}/{_HOME}"
+    os.makedirs(home, exist_ok=True)
+    try:
+        write(f"{home}/cgroup.procs", 0)
+        write(f"{parent}/cgroup.subtree_control", " ".join(f"+{name}" for name in _CONTROLLERS))
+    except OSError:
+        with suppress(OSError):
+            write(f"{own}/cgroup.procs", 0)
+        with suppress(OSError):
+            os.rmdir(home)
+        raise
+    return partial(V2Cell, parent=parent, home=home)

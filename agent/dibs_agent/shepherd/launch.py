@@ -1,0 +1,80 @@
+"""From a lease to a process's arguments, environment and folder."""
+
+import errno
+import math
+import os
+from functools import lru_cache
+
+from msgspec import msgpack
+
+from dibs_agent.cells.base import MARKER
+from dibs_shared.link import Lease
+from dibs_shared.spec import JobSpec
+from dibs_shared.text import fill, printable, to_bytes
+
+_decode_spec = msgpack.Decoder(JobSpec).decode
+
+
+@lru_cache(maxsize=4)
+def _decode_environment(encoded: bytes) -> dict[bytes, bytes]:
+    return _as_bytes(msgpack.decode(encoded, type=dict[str, str]))
+
+
+def _as_bytes(variables: dict[str, str]) -> dict[bytes, bytes]:
+    return {to_bytes(name): to_bytes(value) for name, value in variables.items()}
+
+
+class Launch:
+    """What the tasks of one lease have in common."""
+
+    def __init__(self, lease: Lease, environment: bytes, node: str, cell: str) -> None:
+        self.lease, self.spec = lease, _decode_spec(lease.spec)
+        spec = self.spec
+        self.indices, self.cwd = spec.indices, to_bytes(spec.cwd)
+        self.variables = variables = (
+            _decode_environment(environment) | {b"PWD": self.cwd} | _as_bytes(spec.env)
+        )
+        if b"OMP_NUM_THREADS" not in variables:
+            # The second tells a client inside the task that the first is not the user's own.
+            variables[b"OMP_NUM_THREADS"] = variables[b"DIBS_THREADS"] = b"%d" % max(1, math.ceil(spec.cpus))
+        variables[b"DIBS_JOB_ID"] = b"%d" % lease.job
+        variables[b"DIBS_ATTEMPT"] = b"%d" % lease.attempt
+        variables[b"DIBS_NODE"] = node.encode()
+        variables[b"DIBS_CPUS"] = b"%g" % spec.cpus
+        variables[b"CUDA_VISIBLE_DEVICES"] = b""
+        variables[MARKER] = cell.encode()
+
+    def prepare(self, position: int) -> list[bytes]:
+        """Sets the task's own variables, and returns its arguments."""
+        lease, command = self.lease, self.spec.command
+        value = str(self.indices.index_at(position))
+        self.variables[b"DIBS_INDEX"] = value.encode()
+        if lease.lines:
+            value = lease.lines[position - lease.first]
+            self.variables[b"DIBS_LINE"] = to_bytes(value)
+        return [to_bytes(fill(word, value) if self.spec.array else word) for word in command]
+
+
+def explain_spawn_failure(error: OSError, program: bytes, node: str) -> tuple[int, str]:
+    """The exit code that a shell would give, and the message."""
+    name = printable(os.fsdecode(program))
+    if error.errno == errno.ENOENT:
+        if b"/" in program and os.path.exists(program):
+            return (
+                127,
+                f"The interpreter on the #! line of {name} does not exist. Check it, and its line end.",
+            )
+        if " " in name:
+            return 127, f"Command not found: '{name}'. There is no shell; for one, use: sh -c '...'"
+        if os.path.isfile(program):
+            return 127, f"Command not found: {name}. To run the file in this folder, write ./{name}"
+        return (
+            127,
+            f"Command not found on node {node}: {name}. Check its spelling and PATH, or give its full path.",
+        )
+    fix = {
+        errno.EACCES: "It must be a file that you may execute (chmod +x).",
+        errno.ENOEXEC: "A script needs a first line such as #!/bin/sh.",
+        errno.E2BIG: "Pass the data in a file.",
+    }.get(error.errno or 0, "")
+    return 126, f"Cannot run {name}: {error.strerror}. {fix}".rstrip()

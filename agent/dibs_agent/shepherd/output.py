@@ -1,0 +1,75 @@
+"""Carries a task's output from a pipe to a file. A task that prints nothing costs no file."""
+
+import os
+from contextlib import suppress
+
+from dibs_agent.layout import DISK_RESERVE
+
+_READ_BYTES = 1 << 16
+_CHECK_EVERY_BYTES = 1 << 20
+
+
+def open_for_append(path: str | bytes, flags: int, file_mode: int, folder_mode: int) -> int:
+    # Without O_NONBLOCK, a named pipe that nobody reads would hang the shepherd.
+    flags |= os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
+    try:
+        return os.open(path, flags, file_mode)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), folder_mode, exist_ok=True)
+        return os.open(path, flags, file_mode)
+
+
+class Output:
+    def __init__(self, path: str, file: int | None = None) -> None:
+        """`file` is the user's own --output; without it the output is kept at `path`."""
+        self.path, self._file, self._kept = path, file, file is None
+        self.written = 0
+        self.problem = ""
+        # The shepherd holds the writing end too, so the task's exit wakes it once and not twice.
+        self.reader, self.writer = os.pipe()
+        os.set_blocking(self.reader, False)
+        self._next_check = _CHECK_EVERY_BYTES
+
+    def pump(self) -> bool:
+        """Returns whether there was anything to move."""
+        try:
+            data = os.read(self.reader, _READ_BYTES)
+        except BlockingIOError:
+            return False
+        if not self.problem:
+            try:
+                self._write(data)
+            except OSError as error:
+                self.problem = f"Its output could not be written to {self.path}: {error.strerror}."
+        return True
+
+    def _write(self, data: bytes) -> None:
+        if self._file is None:
+            self._file = open_for_append(self.path, os.O_TRUNC, 0o600, 0o700)
+        while data:
+            count = os.write(self._file, data)
+            self.written += count
+            data = data[count:]
+        if self._kept and self.written >= self._next_check:
+            self._next_check += _CHECK_EVERY_BYTES
+            disk = os.fstatvfs(self._file)
+            if disk.f_bavail * disk.f_frsize < DISK_RESERVE:
+                self.problem = (
+                    f"Its output filled the disk that holds {self.path}. Free space, or use --output."
+                )
+
+    def close(self, durable: bool) -> None:
+        # Bounded, since a process outside the task may have been handed the pipe.
+        for _ in range(32):
+            if not self.pump():
+                break
+        os.close(self.reader)
+        os.close(self.writer)
+        if self._file is not None:
+            if durable and self._kept:
+                with suppress(OSError):
+                    os.fdatasync(self._file)
+            try:
+                os.close(self._file)
+            except OSError as error:  # NFS reports a full quota only now.
+                self.problem = f"Its output could not be written to {self.path}: {error.strerror}."

@@ -1,0 +1,181 @@
+"""One attempt at one task: its start, its limits, and the end of its whole process tree."""
+
+import math
+import os
+import signal
+import time
+
+from dibs_agent.cells import AffinityCell, AnyCell
+from dibs_agent.cells.base import descendants, send_signal
+from dibs_agent.layout import log_path
+from dibs_agent.shepherd.input import Input
+from dibs_agent.shepherd.launch import Launch, explain_spawn_failure
+from dibs_agent.shepherd.output import Output, open_for_append
+from dibs_shared.link import Cause, Ended
+from dibs_shared.spec import parse_signal
+from dibs_shared.text import printable, to_bytes
+from dibs_shared.units import format_duration, format_size, parse_duration
+
+# Work that took this long is worth a flush to disk, so that a power loss cannot erase its result.
+DURABLE_AFTER_SECONDS = 1.0
+_FIRST_SAMPLE_SECONDS = 0.05
+_WATCH_SECONDS = 0.2
+_SLOWEST_SAMPLE_SECONDS = 10.0
+_KILL_AGAIN_SECONDS = 0.05
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+
+
+class Task:
+    def __init__(self, launch: Launch, position: int, cell: AnyCell, mem: int) -> None:
+        self.launch, self.position, self._cell, self._mem = launch, position, cell, mem
+        self.started_at = time.monotonic()
+        self.outputs: list[Output] = []
+        self.input: Input | None = None
+        self.output_offset = 0
+        self.finished = False
+        self._pid = 0
+        self._status: int | None = None
+        self._cause: Cause | None = None
+        self._message = ""
+        self._cpu_seconds, self._peak_mem = 0.0, 0
+        limit = launch.spec.time
+        self._time_up_at = self.started_at + parse_duration(limit) if limit else math.inf
+        self._kill_at = math.inf
+        self._sample_at = self.started_at + _FIRST_SAMPLE_SECONDS
+
+    def prepare(self, root: str, node: str) -> None:
+        """All of the start that may be done twice, and so may come before the journal's record of it."""
+        launch, spec, lease = self.launch, self.launch.spec, self.launch.lease
+        try:
+            os.chdir(launch.cwd)
+        except OSError as error:
+            folder = printable(spec.cwd)
+            self._fail(
+                None, f"Cannot enter the folder {folder} on node {node}: {error.strerror}. Check --cwd."
+            )
+            return
+        os.umask(spec.umask)
+        path = spec.output and spec.output_path(launch.indices.index_at(self.position))
+        try:
+            if path:
+                file = open_for_append(to_bytes(path), os.O_TRUNC * (lease.attempt == 1), 0o666, 0o777)
+                os.set_blocking(file, True)
+                self.output_offset = os.fstat(file).st_size
+                self.outputs.append(Output(printable(path), file))
+            else:
+                for stderr in (False, True) if spec.split_stderr else (False,):
+                    self.outputs.append(
+                        Output(log_path(root, lease.job, self.position, lease.attempt, stderr))
+                    )
+        except OSError as error:
+            self._fail(None, f"Cannot write to {printable(path or root)}: {error.strerror}. Check --output.")
+
+    def spawn(self, node: str) -> None:
+        launch = self.launch
+        arguments = launch.prepare(self.position)
+        actions = [
+            (os.POSIX_SPAWN_DUP2, self.outputs[0].writer, 1),
+            (os.POSIX_SPAWN_DUP2, self.outputs[-1].writer, 2),
+        ]
+        if launch.spec.takes_input and launch.lease.attempt == 1:
+            self.input = Input()
+            actions.append((os.POSIX_SPAWN_DUP2, self.input.reader, 0))
+        if b"/" not in arguments[0]:
+            os.putenv(b"PATH", launch.variables.get(b"PATH", os.defpath))  # It searches the caller's.
+        try:
+            self._cell.enter()
+            self._pid = os.posix_spawnp(
+                arguments[0],
+                arguments,
+                launch.variables,
+                file_actions=actions,
+                setsid=True,
+                setsigdef=_IGNORED_BY_PYTHON,
+            )
+        except OSError as error:
+            self._fail(*explain_spawn_failure(error, arguments[0], node))
+        finally:
+            self._cell.leave()
+            if self.input:
+                os.close(self.input.reader)
+
+    def _fail(self, status: int | None, message: str) -> None:
+        self._status, self._cause, self._message, self.finished = status, "start-failed", message, True
+
+    @property
+    def written(self) -> int:
+        return sum(output.written for output in self.outputs)
+
+    @property
+    def due_at(self) -> float:
+        return min(self._time_up_at, self._kill_at, self._sample_at)
+
+    def stop(self, cause: Cause, message: str = "", number: int | None = None) -> None:
+        """Signals the whole tree, and kills it after the grace. Without a number, sends the job's signal."""
+        spec = self.launch.spec
+        if number == signal.SIGKILL:
+            self._kill_at = 0
+        elif self._kill_at == math.inf:
+            pids = descendants(os.getpid())
+            send_signal(pids, number or parse_signal(spec.signal))
+            send_signal(pids, signal.SIGCONT)  # A stopped process would never see it.
+            self._kill_at = time.monotonic() + parse_duration(spec.grace)
+        if self._cause is None and self._status is None:
+            self._cause, self._message = cause, message
+
+    def reap(self) -> None:
+        """The shepherd is a subreaper, so having no children means that the whole tree is gone."""
+        try:
+            while (child := os.wait4(-1, os.WNOHANG))[0]:
+                pid, status, usage = child
+                self._cpu_seconds += usage.ru_utime + usage.ru_stime
+                self._peak_mem = max(self._peak_mem, usage.ru_maxrss << 10)
+                if pid == self._pid and self._status is None:
+                    self._status = os.waitstatus_to_exitcode(status)
+        except ChildProcessError:
+            self.finished = True
+            return
+        # During a grace the rest may be saving their work; otherwise they are leftovers.
+        if self._status is not None and self._kill_at == math.inf:
+            self._kill_at = 0
+
+    def keep_time(self, now: float) -> None:
+        if now >= self._time_up_at:
+            self._time_up_at = math.inf
+            limit = format_duration(parse_duration(self.launch.spec.time or ""))
+            self.stop("timeout", f"It reached its time limit of {limit}. Raise --time.")
+        if now >= self._sample_at:
+            self._sample_memory(now)
+        if now >= self._kill_at:
+            send_signal(descendants(os.getpid()))
+            self._kill_at = now + _KILL_AGAIN_SECONDS
+
+    def _sample_memory(self, now: float) -> None:
+        cell = self._cell
+        self._sample_at = now + min(now - self.started_at, _SLOWEST_SAMPLE_SECONDS)
+        if isinstance(cell, AffinityCell) and self._mem:
+            self._sample_at = min(self._sample_at, now + _WATCH_SECONDS)
+            if cell.memory_ceiling() <= min(self._mem, self._peak_mem):
+                return
+        used = cell.memory_used()
+        self._peak_mem = max(self._peak_mem, used)
+        if not cell.kernel_limits_memory and 0 < self._mem < used:
+            self.stop("oom", self._out_of_memory(), signal.SIGKILL)
+
+    def _out_of_memory(self) -> str:
+        if self._mem:
+            return f"It ran out of memory: its limit is {format_size(self._mem)}. Raise --mem."
+        return "The node ran out of memory, and the kernel killed it. Reserve what it needs with --mem."
+
+    def finish(self, killed_for_memory: bool) -> Ended:
+        seconds, sizes = time.monotonic() - self.started_at, [0, 0]
+        cause, message = self._cause, self._message
+        if killed_for_memory and cause != "evicted":
+            cause, message = "oom", self._out_of_memory()
+        for stream, output in enumerate(self.outputs):
+            output.close(durable=seconds >= DURABLE_AFTER_SECONDS)
+            sizes[stream] = output.written
+            if output.problem and not cause:
+                cause, message = "disk", output.problem
+        used = self._cpu_seconds, self._peak_mem or None, sizes[0], sizes[1]
+        return Ended(self.launch.lease.id, self.position, seconds, self._status, cause, message, *used)

@@ -1,0 +1,33 @@
+"""The Python SDK. docs/python.md is its manual."""
+
+from dibs.client import Client, Job
+from dibs_shared.api import JobDetail, JobInfo, NodeInfo, State
+from dibs_shared.errors import (
+    BadInput,
+    Conflict,
+    Denied,
+    DibsError,
+    NeverFits,
+    NotFound,
+    StoreFailure,
+    Unreachable,
+    WaitTimeout,
+)
+
+__all__ = [
+    "BadInput",
+    "Client",
+    "Conflict",
+    "Denied",
+    "DibsError",
+    "Job",
+    "JobDetail",
+    "JobInfo",
+    "NeverFits",
+    "NodeInfo",
+    "NotFound",
+    "State",
+    "StoreFailure",
+    "Unreachable",
+    "WaitTimeout",
+]

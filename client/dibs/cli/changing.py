@@ -1,0 +1,57 @@
+"""Commands that change jobs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from dibs.cli import display
+from dibs.cli.main import complain
+from dibs.client import Client
+from dibs_shared.errors import BadInput
+from dibs_shared.units import count_of
+
+
+def _command(change: Callable[..., list[int]], done: str, nothing: str, help: str) -> click.Command:
+    @click.command(change.__name__, help=help)
+    @display.filter_options
+    @display.json_option
+    def command(ids: tuple[str, ...], as_json: bool, **fields: Any) -> None:
+        if not ids and all(fields[name] is None for name in ("user", "queue", "name")):
+            raise BadInput("Say which jobs: by id, or with --user, --queue or --name.")
+        changed = change(Client(), ids, **fields)
+        if as_json:
+            display.print_json({"ids": changed})
+        elif not changed:
+            complain(nothing)
+        elif not ids:
+            complain(f"{done} {count_of(len(changed), 'job')}.")
+
+    return command
+
+
+cancel = _command(
+    Client.cancel,
+    "Cancelled",
+    "Nothing to cancel: no such job is waiting or running.",
+    "Stop jobs or tasks: TERM, then KILL after the grace.\n\n\b\nExample:\n  dibs cancel 12 13.4",
+)
+hold = _command(
+    Client.hold,
+    "Held",
+    "Nothing to hold: no such job is waiting.",
+    "Keep jobs' waiting tasks from starting. Running ones go on.\n\n\b\nExample:\n  dibs hold 12",
+)
+release = _command(
+    Client.release,
+    "Released",
+    "Nothing to release: no such job is held.",
+    "Let held jobs start.\n\n\b\nExample:\n  dibs release --name sweep",
+)
+requeue = _command(
+    Client.requeue,
+    "Requeued",
+    "Nothing to requeue: no such task has run, or with --failed, failed.",
+    "Run jobs or tasks again, stopping them first if need be.\n\n\b\nExample:\n  dibs requeue --failed 12",
+)
+requeue.params.append(click.Option(["--failed"], is_flag=True, help="Only the tasks that failed."))

@@ -1,0 +1,223 @@
+"""Commands that show things."""
+
+import shlex
+import sys
+from typing import Any
+
+import click
+
+from dibs.cli import display
+from dibs.cli.main import complain
+from dibs.client import Client
+from dibs_shared.api import JobDetail, JobInfo, Progress, State
+from dibs_shared.text import printable
+from dibs_shared.units import count_of, format_duration, format_size
+
+PAGE = 50
+_FAILURES_NAMED = 10
+
+
+@click.command()
+@click.argument("ids", nargs=-1, required=True, metavar="ID...")
+@display.json_option
+def wait(ids: tuple[str, ...], as_json: bool) -> int:
+    """Wait for jobs to end. Exits with 0 if all succeeded, else 1.
+
+    \b
+    Example:
+      dibs wait 12 13
+    """
+    jobs = _wait_with_bar(ids) if sys.stderr.isatty() else Client().wait(ids)
+    if as_json:
+        display.print_json(jobs)
+    bad = [job for job in jobs if job.state is not State.SUCCEEDED]
+    for job in bad[:_FAILURES_NAMED]:
+        complain(_outcome(job))
+    if len(bad) > _FAILURES_NAMED:
+        complain(f"{count_of(len(bad) - _FAILURES_NAMED, 'more job')} did not succeed; see `dibs ls --all`.")
+    return 1 if bad else 0
+
+
+def _outcome(job: JobInfo) -> str:
+    ending = "was cancelled." if job.state is State.CANCELLED else f"failed ({job.reason}). {job.message}"
+    return f"Job {display.id_of(job)} {ending}"
+
+
+def _wait_with_bar(ids: tuple[str, ...]) -> list[JobInfo]:
+    from rich import console, progress
+
+    columns = (
+        progress.SpinnerColumn(),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TextColumn("tasks{task.description}"),
+        progress.TimeElapsedColumn(),
+    )
+    with progress.Progress(*columns, console=console.Console(stderr=True)) as bar:
+        line = bar.add_task("", visible=False)
+
+        def draw(now: Progress) -> None:
+            failed = f", [red]{now.failed:,} failed" if now.failed else ""
+            bar.update(line, total=now.tasks, completed=now.ended, description=failed, visible=True)
+
+        return Client().wait(ids, on_progress=draw)
+
+
+@click.command()
+@display.filter_options
+@click.option("-a", "--all", is_flag=True, help="Ended jobs too.")
+@click.option(
+    "--limit", type=click.IntRange(min=1), metavar="N", help=f"Default: {PAGE}, or all with --json."
+)
+@display.json_option
+def ls(ids: tuple[str, ...], limit: int | None, as_json: bool, **filters: Any) -> None:
+    """List the jobs that are waiting or running.
+
+    \b
+    Example:
+      dibs ls --all --name fit
+    """
+    page = Client().page(
+        ids, limit or (None if as_json or ids else PAGE), newest_first=filters["all"], **filters
+    )
+    jobs = page.jobs[::-1] if filters["all"] and not ids else page.jobs
+    if as_json:
+        display.print_json(jobs)
+        return
+    display.print_table(
+        ("ID", "NAME", "USER", "STATE", "REASON", "CPUS", "MEM", "TIME", "TASKS"),
+        (
+            (
+                *(display.id_of(job), display.short(job.name, 30), job.user, job.state, _reason(job)),
+                *(f"{job.cpus:g}", (job.mem and format_size(job.mem)) or None),
+                *(display.run_time(job), display.tasks_of(job)),
+            )
+            for job in jobs
+        ),
+    )
+    if len(jobs) < page.total:
+        which = "newest" if filters["all"] else "oldest"
+        print(
+            f"Showing the {which} {len(jobs):,} of {page.total:,} jobs. --limit N shows more, and --json all."
+        )
+
+
+def _reason(job: JobInfo) -> str | None:
+    return f"exit {job.exit_code}" if job.reason == "exit" else job.reason
+
+
+@click.command()
+@click.argument("id")
+@click.option("--env", is_flag=True, help="Print the job's environment instead.")
+@display.json_option
+def show(id: str, env: bool, as_json: bool) -> None:
+    """Show a job, or one task: what it asked for, why it waits, and how it ended.
+
+    \b
+    Example:
+      dibs show 12.3
+    """
+    shown = Client().environment(id) if env else Client().show(id)
+    if as_json:
+        display.print_json(shown)
+    elif isinstance(shown, JobDetail):
+        _print_job(shown)
+    else:
+        print("\n".join(printable(f"{name}={value}") for name, value in sorted(shown.items())))
+
+
+def _print_job(job: JobDetail) -> None:
+    conditions = {"succeeds": job.after, "ends": job.after_any, "fails": job.after_fail}
+    display.print_fields(
+        {
+            "job": f"{display.id_of(job)} ({job.name})",
+            "user": job.user,
+            "state": job.state + (f" ({job.reason})" if job.reason else ""),
+            "": job.message,
+            "exit code": job.exit_code,
+            "tasks": display.tasks_of(job),
+            "command": display.short(shlex.join(job.command), 2000),
+            "folder": job.cwd,
+            "array": job.array,
+            "cpus": f"{job.cpus:g}",
+            "mem": format_size(job.mem) if job.mem else None,
+            "time limit": job.time and format_duration(job.time),
+            "retries": job.retries or None,
+            "after": display.short(
+                ", ".join(f"{id} {how}" for how, ids in conditions.items() for id in ids), 200
+            ),
+            "output": job.output,
+            "submitted": display.moment(job.submitted_at),
+            "started": display.moment(job.started_at),
+            "ended": display.moment(job.ended_at),
+        }
+        | {
+            f"refused: {reason}": display.short(", ".join(nodes), 200)
+            for reason, nodes in job.refusals.items()
+        }
+    )
+    if job.attempts:
+        print()
+        display.print_table(
+            ("TASK", "ATTEMPT", "STATE", "REASON", "EXIT", "NODE", "PINNED", "TIME", "CPU TIME", "PEAK MEM"),
+            (
+                (
+                    *(one.task if job.array else None, one.attempt, one.state, one.reason, one.exit_code),
+                    *(one.node, ",".join(map(str, one.pinned)), display.run_time(one)),
+                    None if one.cpu_seconds is None else format_duration(one.cpu_seconds),
+                    one.peak_mem and format_size(one.peak_mem),
+                )
+                for one in job.attempts
+            ),
+        )
+
+
+@click.command()
+@click.argument("id")
+@click.option("-f", "--follow", is_flag=True, help="Go on until the job has ended.")
+@click.option("--json", "as_json", is_flag=True, help='Print lines of {"task", "stderr", "text"}.')
+def logs(id: str, follow: bool, as_json: bool) -> None:
+    """Print a job's output; an array's, task by task.
+
+    \b
+    Example:
+      dibs logs -f 12
+    """
+    client, printed = Client(), False
+    chunks = client.output(id, follow)
+    for data in display.as_json_lines(chunks) if as_json else (chunk.data for chunk in chunks):
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+        printed = True
+    if not printed and (job := client.ls(id)[0]).reason in ("start-failed", "dependency"):
+        complain(_outcome(job))
+
+
+@click.command()
+@display.json_option
+def nodes(as_json: bool) -> None:
+    """List the nodes: what is requested of each, and how limits are enforced there.
+
+    \b
+    Example:
+      dibs nodes --json
+    """
+    found = Client().nodes()
+    if as_json:
+        display.print_json(found)
+        return
+    display.print_table(
+        ("NAME", "STATE", "TASKS", "CPUS", "MEM", "MEM FREE", "DISK FREE", "ENFORCEMENT"),
+        (
+            (
+                *(node.name, node.state, node.tasks, f"{node.cpus_requested:g}/{node.cpus}"),
+                f"{format_size(node.mem_requested)}/{format_size(node.mem)}",
+                *(
+                    None if size is None else format_size(size)
+                    for size in (node.mem_available, node.disk_free)
+                ),
+                node.enforcement,
+            )
+            for node in found
+        ),
+    )

@@ -1,0 +1,221 @@
+"""`Client` and `Job`."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from dibs import context
+from dibs.transport import Transport
+from dibs_shared import api
+from dibs_shared.errors import BadInput, WaitTimeout
+from dibs_shared.spec import JobSpec, make_spec
+
+_PROGRESS_SECONDS = 0.2
+
+
+class Job:
+    """A handle on a job. Its methods ask the cluster, so their answers are always current."""
+
+    __slots__ = ("_client", "id")
+
+    def __init__(self, client: "Client", id: int) -> None:
+        self._client, self.id = client, id
+
+    def __repr__(self) -> str:
+        return f"<dibs.Job {self.id}>"
+
+    def wait(self, timeout: float | None = None) -> api.JobInfo:
+        return self._client.wait([self], timeout)[0]
+
+    def show(self) -> api.JobDetail:
+        return self._client.show(self)
+
+    def logs(self) -> str:
+        """The output so far. Bytes that are not UTF-8 become U+FFFD; `Client.output` keeps them."""
+        return b"".join(chunk.data for chunk in self._client.output(self)).decode(errors="replace")
+
+    def cancel(self) -> None:
+        self._client.cancel(self)
+
+    def hold(self) -> None:
+        self._client.hold(self)
+
+    def release(self) -> None:
+        self._client.release(self)
+
+    def requeue(self, failed: bool = False) -> None:
+        self._client.requeue(self, failed=failed)
+
+
+Id = Job | api.JobInfo | int | str
+Ids = Id | Iterable[Id]
+
+
+class Client:
+    """Finds the cluster as the command line does, unless given `url` or `home`. Threads may share one."""
+
+    def __init__(self, url: str | None = None, home: str | os.PathLike[str] | None = None) -> None:
+        self.transport = Transport(url, home)
+        self._call = self.transport.call
+
+    def submit(self, command: Sequence[Any], **options: Any) -> Job:
+        """Takes the options of `dibs submit`, with `_` for `-`. `each` is the lines themselves."""
+        return self.submit_specs(self.specs([{"command": command, **options}]))[0]
+
+    def submit_many(self, jobs: Iterable[Mapping[str, Any]]) -> list[Job]:
+        """One request and one commit: either all of the jobs are made, or none."""
+        return self.submit_specs(self.specs(jobs))
+
+    def specs(self, jobs: Iterable[Mapping[str, Any]]) -> list[JobSpec]:
+        """Checks the jobs' options, and fills in this process's folder and umask."""
+        specs: list[JobSpec] = []
+        umask, here = context.umask(), None
+        for options in jobs:
+            if not isinstance(options, Mapping):
+                raise BadInput(
+                    f"A job is a dict, such as {{'command': ['echo', 'hi']}}, not {options!r:.60}."
+                )
+            given = options.get("cwd")
+            cwd = os.fsdecode(given) if isinstance(given, str | bytes | os.PathLike) else given
+            if cwd is None or (isinstance(cwd, str) and not cwd.startswith("/")):
+                here = here or context.working_folder()
+                cwd = os.path.join(here, cwd) if cwd else here
+            try:
+                spec = make_spec({**options, "cwd": cwd})
+            except BadInput as error:
+                raise BadInput(f"Job {len(specs) + 1} of the list: {error}" if specs else error) from None
+            # A job that waits for others may be waiting for its folder too.
+            starts_now = not (spec.hold or spec.after or spec.after_any or spec.after_fail)
+            if given and starts_now and not os.path.isdir(cwd):
+                raise BadInput(f"--cwd: there is no folder {cwd!r}. Create it, or check the path.")
+            spec.umask = umask
+            specs.append(spec)
+        return specs
+
+    def submit_specs(self, specs: list[JobSpec]) -> list[Job]:
+        submission = api.Submission(specs, context.environment())
+        return [Job(self, id) for id in self._call("POST", "/v1/jobs", api.Ids, submission, start=True).ids]
+
+    def job(self, id: int) -> Job:
+        return Job(self, id)
+
+    def wait(
+        self,
+        jobs: Ids,
+        timeout: float | None = None,
+        on_progress: Callable[[api.Progress], None] | None = None,
+    ) -> list[api.JobInfo]:
+        """Returns the jobs, in the order given, once all have ended."""
+        ids, began = _names(jobs), time.monotonic()
+        step = 0.0 if on_progress else api.MAX_WAIT_SECONDS
+        while True:
+            asked = time.monotonic()
+            left = step if timeout is None else min(step, max(0, began + timeout - asked))
+            progress = self._call("POST", "/v1/jobs/wait", api.Progress, api.Wait(ids, left))
+            if on_progress:
+                on_progress(progress)
+                # Counting many jobs costs the coordinator time, so it is asked less often.
+                step = _PROGRESS_SECONDS * max(1, len(ids) / 2000)
+            if progress.jobs is not None:
+                return progress.jobs
+            if timeout is not None and time.monotonic() >= began + timeout:
+                raise WaitTimeout(
+                    f"{progress.tasks - progress.ended:,} tasks had not ended after {timeout:g} s."
+                )
+
+    def show(self, job: Id) -> api.JobDetail:
+        return self._call("GET", f"/v1/jobs/{_name(job)}", api.JobDetail)
+
+    def environment(self, job: Id) -> dict[str, str]:
+        return self._call("GET", f"/v1/jobs/{_name(job)}/environment", dict[str, str])
+
+    def ls(self, jobs: Ids = (), limit: int | None = None, **filters: Any) -> list[api.JobInfo]:
+        """Unfinished jobs, oldest first. Filters: `all=True` for ended ones too, `user`, `queue`, `name`."""
+        return self.page(jobs, limit, **filters).jobs
+
+    def page(self, jobs: Ids = (), limit: int | None = None, **filters: Any) -> api.JobPage:
+        """As `ls`, with the count of all that match."""
+        found = api.JobPage([], 0)
+        if ids := _names(jobs)[:limit]:
+            for start in range(0, len(ids), 300):  # The query has to fit in a request line.
+                query = ",".join(map(str, ids[start : start + 300]))
+                found.jobs += self._call("GET", f"/v1/jobs?ids={query}", api.JobPage).jobs
+            return api.JobPage(found.jobs, len(found.jobs))
+        while True:
+            size = api.MAX_PAGE if limit is None else min(api.MAX_PAGE, limit - len(found.jobs))
+            fields = {**filters, "limit": size, "after": found.jobs[-1].id if found.jobs else None}
+            query = "&".join(f"{key}={_quote(value)}" for key, value in fields.items() if value is not None)
+            page = self._call("GET", f"/v1/jobs?{query}", api.JobPage)
+            found = api.JobPage(found.jobs + page.jobs, page.total)
+            if len(page.jobs) < size or len(found.jobs) == limit:
+                return found
+
+    def output(self, job: Id, follow: bool = False) -> Iterator[api.Chunk]:
+        """The output as bytes, task by task. With `follow`, goes on until the job has ended."""
+        request = api.OutputRequest(follow=follow)
+        while True:
+            output = self._call("POST", f"/v1/jobs/{_name(job)}/output", api.Output, request)
+            yield from output.chunks
+            if output.done:
+                return
+            request.cursor = output.cursor
+
+    def send_input(self, job: Id, offset: int, data: bytes) -> bool:
+        """Blocks until the task has the data. Returns whether it takes more. Empty data ends its input."""
+        while True:
+            receipt = self._call(
+                "POST", f"/v1/jobs/{_name(job)}/input", api.InputReceipt, api.Input(offset, data)
+            )
+            if receipt.taken or receipt.closed:
+                return not receipt.closed
+
+    def cancel(self, jobs: Ids = (), **filters: Any) -> list[int]:
+        """By id, or by `user`, `queue` or `name`. Like the next three, returns the ids that it changed."""
+        return self._change("cancel", api.Selection, jobs, filters)
+
+    def hold(self, jobs: Ids = (), **filters: Any) -> list[int]:
+        return self._change("hold", api.Selection, jobs, filters)
+
+    def release(self, jobs: Ids = (), **filters: Any) -> list[int]:
+        return self._change("release", api.Selection, jobs, filters)
+
+    def requeue(self, jobs: Ids = (), failed: bool = False, **filters: Any) -> list[int]:
+        return self._change("requeue", api.Requeue, jobs, filters | {"failed": failed})
+
+    def _change(self, verb: str, kind: type[api.Selection], jobs: Ids, fields: dict[str, Any]) -> list[int]:
+        try:
+            request = msgspec.convert({"ids": _names(jobs), **fields}, kind)
+        except msgspec.ValidationError as error:
+            raise BadInput(f"{verb}: {error}. The filters are user, queue and name.") from None
+        if not request.ids and not request.filtered:
+            return []
+        return self._call("POST", f"/v1/jobs/{verb}", api.Ids, request).ids
+
+    def nodes(self) -> list[api.NodeInfo]:
+        return self._call("GET", "/v1/nodes", list[api.NodeInfo])
+
+
+def _name(job: Id) -> int | str:
+    if isinstance(job, api.JobInfo):
+        return job.id if job.task is None else f"{job.id}.{job.task}"
+    if isinstance(job, Job):
+        return job.id
+    if isinstance(job, float):
+        raise BadInput(f"Write a task's id as text, as in '{job}': as numbers, 12.1 and 12.10 are the same.")
+    api.parse_id(str(job))
+    return str(job)
+
+
+def _names(jobs: Ids) -> list[int | str]:
+    return [
+        _name(job) for job in (jobs if isinstance(jobs, Iterable) and not isinstance(jobs, str) else [jobs])
+    ]
+
+
+def _quote(value: object) -> str:
+    if isinstance(value, int):
+        return str(int(value))
+    return "".join(f"%{byte:02x}" for byte in os.fsencode(str(value)))

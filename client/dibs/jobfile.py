@@ -1,0 +1,73 @@
+"""Files that users write: job files, and lists for --each."""
+
+import os
+import re
+import shlex
+import sys
+from typing import Any
+
+from dibs_shared.errors import BadInput
+from dibs_shared.spec import option_named, read_option
+
+MAX_JOB_FILE_BYTES = 8 << 20
+MAX_LIST_BYTES = 200 << 20
+
+
+def read_file(path: str, limit: int) -> bytes:
+    try:
+        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(data) > limit:
+        raise BadInput(f"{path} is over the limit of {limit >> 20} MiB. Split it.")
+    return data
+
+
+def read_lines(path: str) -> list[str]:
+    """Blank lines are skipped; any other is taken exactly as it is."""
+    data = read_file(path, MAX_LIST_BYTES)
+    if b"\0" in data:
+        raise BadInput(
+            f"{path} holds NUL bytes, as UTF-16 does. Save it as UTF-8, with one item on each line."
+        )
+    return [os.fsdecode(line) for line in data.removeprefix(b"\xef\xbb\xbf").splitlines() if line.strip()]
+
+
+def read_jobs(path: str) -> list[dict[str, Any]]:
+    """One job, or several: as a list, or separated by `---`."""
+    from dibs import yamlfile
+
+    documents = yamlfile.read(path, MAX_JOB_FILE_BYTES)
+    jobs = [job for document in documents for job in (document if isinstance(document, list) else [document])]
+    if not jobs:
+        raise BadInput(f"{path} holds no job. The least that it needs is: command: [echo, hi]")
+    options = []
+    for job in jobs:
+        if not isinstance(job, yamlfile.Table):
+            raise BadInput(f"{path}: expected lines such as `command: [echo, hi]`, but found {job!r:.60}.")
+        options.append(job.convert(_read_entry))
+    return options
+
+
+def _read_entry(name: str, value: Any) -> Any:
+    option_named(name)
+    if name == "command" and isinstance(value, str):
+        value = _split_command(value)
+    elif name == "each" and isinstance(value, str):
+        value = read_lines(value)
+    elif name in ("cwd", "output") and isinstance(value, str):
+        value = os.path.expanduser(value)
+    read_option(name, value)
+    return value
+
+
+def _split_command(text: str) -> list[str]:
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise BadInput(f"command: {error}. Close the quote, or write the command as a list.") from None
+    unquoted = re.sub(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*\"""", "", text.strip(), flags=re.DOTALL)
+    if found := re.search(r"[|&;<>$`*\n]", unquoted):
+        raise BadInput(f"command: there is no shell to read {found[0]!r}. For one, write: [sh, -c, '...']")
+    return words

@@ -1,0 +1,36 @@
+"""Locks that tell who holds them. The kernel drops them with their process, so a pid is never stale."""
+
+import fcntl
+import os
+import struct
+
+_FLOCK = "hhqqi"
+
+
+def take(path: str) -> bool:
+    """Held until this process ends, or replaces itself."""
+    handle = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.lockf(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        os.close(handle)
+        return False
+    return True
+
+
+def holder(path: str) -> int | None:
+    """The pid; 0 for one in another pid namespace. Never ask about your own lock: that frees it."""
+    try:
+        with open(path, "rb") as file:
+            answer = fcntl.fcntl(
+                file, fcntl.F_GETLK, struct.pack(_FLOCK, fcntl.F_WRLCK, 0, 0, 0, 0) + bytes(4)
+            )
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    kind, _, _, _, pid = struct.unpack_from(_FLOCK, answer)
+    return None if kind == fcntl.F_UNLCK else int(pid)
+
+
+def keep_from_cleaning(folder: str) -> None:
+    """systemd-tmpfiles deletes old files in /var/tmp, except in a folder that is locked."""
+    fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)

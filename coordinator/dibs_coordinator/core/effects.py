@@ -1,0 +1,17 @@
+"""What the core asks its caller to do: first save the changes, then send the commands."""
+
+from dibs_coordinator.core.model import Attempt, Finished, Job, Node, Slot, Span
+from dibs_shared.link import Evict, Recall
+
+
+class Effects:
+    def __init__(self) -> None:
+        self.jobs: dict[int, Job] = {}
+        self.spans: dict[int, Span | None] = {}  # None for one that is gone.
+        self.slots: dict[int, Slot | None] = {}
+        self.nodes: dict[str, Node] = {}
+        self.attempts: list[Attempt] = []
+        self.never_ran: list[Finished] = []
+
+        self.binds: dict[int, tuple[Slot, list[Span]]] = {}
+        self.commands: list[tuple[str, Recall | Evict]] = []

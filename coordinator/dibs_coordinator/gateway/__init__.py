@@ -1,0 +1,1 @@
+"""The aiohttp front: the users' API and the agents' link."""

@@ -1,0 +1,170 @@
+"""A task's output and input, relayed through its node's link. A cursor or an offset makes every request
+safe to repeat, so a client carries on where it was after any restart."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+from itertools import takewhile
+from typing import NamedTuple
+
+from dibs_coordinator.gateway.agents import Agents
+from dibs_coordinator.service.coordinator import Coordinator
+from dibs_coordinator.service.operations import Target, find, spec_of
+from dibs_shared import link
+from dibs_shared.api import MAX_WAIT_SECONDS, Chunk, Cursor, Input, InputReceipt, Output
+from dibs_shared.errors import BadInput, Conflict, Unreachable
+from dibs_shared.spec import JobSpec
+
+CHUNK_BYTES = 1 << 20
+_ATTEMPTS_PER_READ = 500
+
+
+class _Source(NamedTuple):
+    """One attempt's output. A size is None until it is known."""
+
+    position: int
+    attempt: int
+    node: str
+    offset: int
+    sizes: tuple[int | None, int | None]
+    slot: int | None = None  # Set while it runs.
+
+
+class Streams:
+    def __init__(self, coordinator: Coordinator, agents: Agents) -> None:
+        self._coordinator, self._agents = coordinator, agents
+
+    async def output(self, id: str, cursor: Cursor, follow: bool) -> Output:
+        """Tasks come in the order of their indices, so their lines never mix."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(MAX_WAIT_SECONDS):
+                while True:
+                    self._coordinator.flush()
+                    target = find(self._coordinator, id)
+                    with self._coordinator.watching(target.job.id) as change:
+                        try:
+                            output = await self._read(target, cursor, follow)
+                        except Unreachable:
+                            if not follow:
+                                raise
+                            with self._coordinator.watching(None) as commit:
+                                await commit
+                            continue
+                        if output.chunks or output.done:
+                            return output
+                        if output.cursor == cursor:
+                            await change
+                        cursor = output.cursor
+        return Output([], cursor, done=False)
+
+    async def _read(self, target: Target, cursor: Cursor, follow: bool) -> Output:
+        job, wanted = target.job.id, target.positions
+        spans = [
+            span
+            for span in self._coordinator.cluster.spans_of(job)
+            if span.first < wanted.stop and span.stop > max(wanted.start, cursor.position)
+        ]
+        # A follower may not pass a task that has yet to finish.
+        stop = min([wanted.stop, *(max(span.first, wanted.start) + 1 for span in spans if follow)])
+        unread = range(max(wanted.start, cursor.position), stop)
+        first_attempt = cursor.attempt if unread.start == cursor.position else 0
+        sources = [
+            _Source(
+                one.position, one.attempt, one.node, one.output_offset, (one.stdout_bytes, one.stderr_bytes)
+            )
+            for one in self._coordinator.history.attempts_with_output(
+                job, unread, first_attempt, _ATTEMPTS_PER_READ
+            )
+        ]
+        for span in spans:
+            if span.started_at is not None and span.first in unread:
+                node = self._coordinator.cluster.slot_of(span).slot.node
+                source = _Source(span.first, span.attempt, node, span.output_offset, (None, None), span.slot)
+                if source[:2] >= (cursor.position, cursor.attempt):
+                    sources.append(source)
+        if not sources:
+            # Moving up to the first unfinished task spares the next read the tasks before it.
+            reached = max(cursor, Cursor(stop - 1)) if follow and spans else cursor
+            return Output([], reached, done=not (follow and spans))
+        sources = sorted(sources)[:_ATTEMPTS_PER_READ]
+        if sources[0][:2] != (cursor.position, cursor.attempt):
+            cursor = Cursor(*sources[0][:2])
+        return await self._fetch(job, _batch(sources), cursor, follow)
+
+    async def _fetch(self, job: int, sources: list[_Source], cursor: Cursor, follow: bool) -> Output:
+        spec, last = spec_of(self._coordinator, job), sources[-1]
+        pieces = [
+            piece
+            for source in sources
+            for piece in _pieces(
+                job, spec, source, (cursor.stdout, cursor.stderr) if source is sources[0] else (0, 0)
+            )
+        ]
+        answer = await self._agents.ask(last.node, partial(link.Read, pieces=pieces))
+        if answer.error:
+            raise Conflict(answer.error)
+        chunks = [
+            Chunk(spec.indices.index_at(piece.position), data, piece.stderr)
+            for piece, data in zip(pieces, answer.data, strict=True)
+            if data
+        ]
+        more = any(len(data) == CHUNK_BYTES for data in answer.data)
+        if len(sources) > 1 or not (more or (follow and last.slot is not None)):
+            return Output(chunks, Cursor(last.position, last.attempt + 1), done=False)
+        stdout = cursor.stdout + sum(len(chunk.data) for chunk in chunks if not chunk.stderr)
+        stderr = cursor.stderr + sum(len(chunk.data) for chunk in chunks if chunk.stderr)
+        if not chunks and last.slot is not None and (agent := self._agents.link_to(last.node)):
+            agent.send(link.Watch(last.slot, job, stdout + stderr))
+        return Output(chunks, Cursor(last.position, last.attempt, stdout, stderr), done=False)
+
+    async def input(self, id: str, request: Input) -> InputReceipt:
+        """Only the first attempt reads it: what that has consumed cannot be sent again."""
+        if len(request.data) > CHUNK_BYTES:
+            raise BadInput(f"Input comes in pieces of at most {CHUNK_BYTES:,} bytes.")
+        coordinator = self._coordinator
+        with suppress(TimeoutError):
+            async with asyncio.timeout(MAX_WAIT_SECONDS):
+                while True:
+                    coordinator.flush()
+                    span = next(coordinator.cluster.spans_of(find(coordinator, id).job.id), None)
+                    if span is None or span.attempt > 1:
+                        return InputReceipt(taken=False, closed=True)
+                    with coordinator.watching(None) as commit:
+                        if span.started_at is not None:
+                            slot = coordinator.cluster.slot_of(span).slot
+                            feed = partial(
+                                link.Feed,
+                                slot=slot.id,
+                                lease=span.id,
+                                offset=request.offset,
+                                data=request.data,
+                            )
+                            with suppress(Unreachable):
+                                error = (await self._agents.ask(slot.node, feed)).error
+                                return InputReceipt(taken=not error, closed=bool(error))
+                        await commit
+        return InputReceipt(taken=False)
+
+
+def _batch(sources: list[_Source]) -> list[_Source]:
+    """The first source alone, or as many small finished ones of one node as fit in a chunk."""
+    room = CHUNK_BYTES
+
+    def fits(source: _Source) -> bool:
+        nonlocal room
+        room -= sum(CHUNK_BYTES if size is None else size for size in source.sizes)
+        return room > 0 and source.node == sources[0].node
+
+    return list(takewhile(fits, sources)) or sources[:1]
+
+
+def _pieces(job: int, spec: JobSpec, source: _Source, done: tuple[int, int]) -> list[link.Piece]:
+    path = spec.output_path(spec.indices.index_at(source.position))
+    pieces = []
+    for stderr in (False, True) if spec.split_stderr and not path else (False,):
+        size = source.sizes[stderr]
+        length = CHUNK_BYTES if size is None else min(CHUNK_BYTES, size - done[stderr])
+        if length > 0:
+            offset = source.offset + done[stderr]
+            pieces.append(link.Piece(job, source.position, source.attempt, stderr, path, offset, length))
+    return pieces

@@ -1,0 +1,174 @@
+"""Jobs, tasks and nodes as users see them."""
+
+from typing import Any
+
+from msgspec import msgpack
+from msgspec.structs import asdict
+
+from dibs_coordinator.core.model import Attempt, Job, Span
+from dibs_coordinator.core.waiting import Explainer
+from dibs_coordinator.gateway.agents import Agents
+from dibs_coordinator.service.coordinator import Coordinator
+from dibs_coordinator.service.history import DEFAULT_QUEUE
+from dibs_coordinator.service.operations import Target, spec_of
+from dibs_shared.api import AttemptInfo, JobDetail, JobInfo, NodeInfo, State
+from dibs_shared.spec import JobSpec
+from dibs_shared.units import count_of, parse_duration
+
+MAX_ATTEMPTS_SHOWN = 20
+_NO_TASKS = {state.value: 0 for state in State}
+
+
+class Views:
+    """Good for one request: it remembers what it has worked out."""
+
+    def __init__(self, coordinator: Coordinator) -> None:
+        coordinator.flush()
+        self._coordinator, self._cluster, self._history = (
+            coordinator,
+            coordinator.cluster,
+            coordinator.history,
+        )
+        self._explainer = Explainer(coordinator.cluster)
+
+    def info(self, target: Target) -> JobInfo:
+        job, position = target
+        spec = spec_of(self._coordinator, job.id)
+        return JobInfo(
+            id=job.id,
+            name=job.name,
+            user=job.user,
+            queue=DEFAULT_QUEUE,
+            command=spec.command,
+            cpus=spec.cpus,
+            mem=job.shape.mem,
+            submitted_at=job.submitted_at,
+            **(self._of_job(job, spec) if position is None else self._of_task(job, spec, position)),
+        )
+
+    def _of_job(self, job: Job, spec: JobSpec) -> dict[str, Any]:
+        running = self._running(Target(job))
+        counts = _NO_TASKS | {"succeeded": job.succeeded, "failed": job.failed, "cancelled": job.cancelled}
+        counts["running"] = len(running)
+        counts["held" if job.held else "pending"] = job.unfinished - len(running)
+        state, exit_code = job.outcome, None
+        if state is None:
+            state, reason, message = self._progress(job, running)
+        elif state is State.FAILED and (failure := job.failure):
+            reason, exit_code, message = failure.reason, failure.exit_code, failure.message
+            if job.size > 1 and reason != "dependency":
+                task = f"{job.id}.{spec.indices.index_at(failure.position)}"
+                message = f"{count_of(job.failed, 'task')} failed, first {task}: {message}"
+        else:
+            reason, exit_code, message = None, 0 if state is State.SUCCEEDED else None, ""
+        times = {"started_at": job.started_at, "ended_at": job.ended_at}
+        return {
+            "state": state,
+            "reason": reason,
+            "message": message,
+            "exit_code": exit_code,
+            "counts": counts,
+        } | times
+
+    def _of_task(self, job: Job, spec: JobSpec, position: int) -> dict[str, Any]:
+        fields: dict[str, Any] = dict.fromkeys(("reason", "exit_code", "started_at", "ended_at"))
+        if self._cluster.span_at(job.id, position):
+            running = self._running(Target(job, position))
+            fields["state"], fields["reason"], fields["message"] = self._progress(job, running, whole=False)
+            fields["started_at"] = running[0].started_at if running else None
+        elif attempt := self._history.final_attempt(job.id, position):
+            fields |= {name: getattr(attempt, name) for name in (*fields, "state", "message")}
+        else:
+            state = self._history.never_ran(job.id, range(position, position + 1))[0].state
+            fields |= {"state": state, "message": "It never started."}
+            fields["reason"] = "dependency" if state is State.FAILED else None
+        return fields | {
+            "task": spec.indices.index_at(position),
+            "counts": _NO_TASKS | {fields["state"].value: 1},
+        }
+
+    def _running(self, target: Target) -> list[Span]:
+        leases = self._cluster.leases_of.get(target.job.id, {}).values()
+        return [lease for lease in leases if lease.started_at is not None and lease.first in target.positions]
+
+    def _progress(self, job: Job, running: list[Span], whole: bool = True) -> tuple[State, str | None, str]:
+        cluster = self._cluster
+        for lease in running:
+            node = cluster.slot_of(lease).slot.node
+            if not cluster.nodes.connected[cluster.nodes.rows[node]]:
+                return (
+                    State.RUNNING,
+                    "node-silent",
+                    f"Node {node} is not answering. Its tasks go on meanwhile.",
+                )
+        if running and job.cancelling:
+            return State.RUNNING, "cancelling", "It ends when all its processes have."
+        if running:
+            return State.RUNNING, None, ""
+        reason, message = self._explainer.why(job)
+        if whole and reason == "starting" and job.unfinished < job.size:
+            return State.RUNNING, None, ""  # Between two tasks.
+        return State.HELD if job.held else State.PENDING, reason, message
+
+    def detail(self, target: Target) -> JobDetail:
+        job, spec = target.job, spec_of(self._coordinator, target.job.id)
+        ended = self._history.failed_attempts(job, MAX_ATTEMPTS_SHOWN) if target.position is None else []
+        ended += self._history.attempts(job.id, target.positions, MAX_ATTEMPTS_SHOWN)
+        ended = sorted(list(dict.fromkeys(ended))[:MAX_ATTEMPTS_SHOWN])
+        running = self._running(target)[:MAX_ATTEMPTS_SHOWN]
+        return JobDetail(
+            **asdict(self.info(target)),
+            **{name: getattr(spec, name) for name in _SHOWN_AS_GIVEN},
+            time=parse_duration(spec.time) if spec.time else None,
+            grace=parse_duration(spec.grace),
+            refusals=self._explainer.refusals(job),
+            attempts=[_ended(spec, one) for one in ended] + [self._under_way(spec, one) for one in running],
+        )
+
+    def _under_way(self, spec: JobSpec, lease: Span) -> AttemptInfo:
+        slot = self._cluster.slot_of(lease).slot
+        return AttemptInfo(
+            task=spec.indices.index_at(lease.first),
+            attempt=lease.attempt,
+            state=State.RUNNING,
+            node=slot.node,
+            started_at=lease.started_at,
+            pinned=slot.limits.pinned,
+        )
+
+    def environment(self, job: Job) -> dict[str, str]:
+        store = self._coordinator.store
+        captured = msgpack.decode(store.environment(store.spec(job.id)[1]), type=dict[str, str])
+        return captured | spec_of(self._coordinator, job.id).env
+
+    def nodes(self, agents: Agents) -> list[NodeInfo]:
+        nodes, shown = self._cluster.nodes, []
+        for name, row in sorted(nodes.rows.items()):
+            hardware, agent = nodes.records[row].hardware, agents.link_to(name)
+            usage = agent.usage if agent else None
+            shown.append(
+                NodeInfo(
+                    name=name,
+                    state="up" if nodes.usable[row] else "disk-full" if nodes.connected[row] else "silent",
+                    enforcement=hardware.enforcement,
+                    cpus=len(hardware.cpus),
+                    cpus_requested=int(nodes.requested_millicpus[row]) / 1000,
+                    mem=hardware.mem,
+                    mem_requested=int(nodes.requested_mem[row]),
+                    mem_available=usage.mem_available if usage else None,
+                    disk=hardware.disk,
+                    disk_free=usage.disk_free if usage else None,
+                    tasks=len(nodes.slots[row]),
+                )
+            )
+        return shown
+
+
+_SHOWN_AS_GIVEN = ("cwd", "array", "retries", "after", "after_any", "after_fail", "signal", "output")
+
+
+def _ended(spec: JobSpec, attempt: Attempt) -> AttemptInfo:
+    shared = {
+        name: value for name, value in attempt._asdict().items() if name in AttemptInfo.__struct_fields__
+    }
+    return AttemptInfo(task=spec.indices.index_at(attempt.position), **shared)

@@ -1,0 +1,158 @@
+"""Joins the core to the store. Nothing is sent or acknowledged before the commit that records it."""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from msgspec import Raw
+
+from dibs_coordinator.core import scheduler
+from dibs_coordinator.core.cluster import Cluster
+from dibs_coordinator.core.effects import Effects
+from dibs_coordinator.core.events import Event
+from dibs_coordinator.core.model import Job, Slot, Span
+from dibs_coordinator.service.history import History
+from dibs_coordinator.service.store import Store
+from dibs_shared.errors import DibsError, NotFound
+from dibs_shared.link import Bind, FromCoordinator, Lease
+
+log = logging.getLogger(__name__)
+
+
+class Link(Protocol):
+    def send(self, message: FromCoordinator) -> None: ...
+    def drop(self, reason: str) -> None: ...
+
+
+class Coordinator:
+    def __init__(self, store: Store, seed: int = 0) -> None:
+        self.store, self.history = store, History(store)
+        self.links: dict[str, Link] = {}
+        self._seed = seed
+        self._loop = asyncio.get_running_loop()
+        self._commit: asyncio.Future[DibsError | None] | None = None  # Set while a commit is due.
+        self._replies: list[tuple[Link, FromCoordinator]] = []
+        self._watchers: dict[int | None, set[asyncio.Future[None]]] = {}
+        self.cluster = self._load(store.first_id)
+
+    def _load(self, last_id: int) -> Cluster:
+        cluster = Cluster(self._seed, last_id)
+        self.store.load(cluster)
+        return cluster
+
+    def job(self, id: int) -> Job:
+        if job := self.cluster.jobs.get(id) or self.history.job(id):
+            return job
+        raise NotFound(f"There is no job {id}. `dibs ls --all` lists the jobs.")
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Surrounds each change to the core or the store. If it breaks, both go back to the last commit."""
+        if self._commit is None:
+            self._commit = self._loop.create_future()
+            # All that is ready in this turn of the loop shares the commit.
+            self._loop.call_soon(self.flush)
+        try:
+            yield
+        except DibsError:
+            raise
+        except Exception as error:
+            raise self._roll_back(error) from error
+
+    def apply(self, event: Event) -> None:
+        with self.changing():
+            scheduler.handle(self.cluster, event, time.time())
+
+    def send_after_commit(self, link: Link, message: FromCoordinator) -> None:
+        assert self._commit is not None
+        self._replies.append((link, message))
+
+    async def committed(self) -> None:
+        if self._commit is not None and (failure := await asyncio.shield(self._commit)):
+            raise failure
+
+    def flush(self) -> None:
+        """Runs a round and commits now. Readers call it first, so that they show only what is saved."""
+        if self._commit is None:
+            return
+        try:
+            effects = scheduler.decide(self.cluster, time.time())
+            self.store.save(effects)
+            binds = [(slot.node, self._bind(slot, leases)) for slot, leases in effects.binds.values()]
+            self.store.commit()
+        except Exception as error:
+            self._roll_back(error)
+            return
+        self._perform(effects, binds)
+        if self.cluster.round_due:
+            with self.changing():
+                pass
+
+    def _bind(self, slot: Slot, spans: list[Span]) -> Bind:
+        bind = Bind(slot.id, slot.limits, [], {})
+        for span in spans:
+            spec, environment = self.store.spec(span.job)
+            lines = self.store.lines(span.job, span.first, span.stop)
+            bind.leases.append(
+                Lease(span.id, span.job, span.first, span.stop, span.attempt, Raw(spec), environment, lines)
+            )
+            if environment not in bind.environments:
+                bind.environments[environment] = Raw(self.store.environment(environment))
+        return bind
+
+    def _perform(self, effects: Effects, binds: list[tuple[str, Bind]]) -> None:
+        for link, message in self._replies:
+            link.send(message)
+        for node, command in (*binds, *effects.commands):
+            # A node that misses a command is put right when it next says hello.
+            if node in self.links:
+                self.links[node].send(command)
+        self._finish_commit(None)
+        for job in (None, *(self._watchers.keys() & effects.jobs.keys())):
+            self.wake(job)
+
+    def _finish_commit(self, failure: DibsError | None) -> None:
+        if self._commit is not None:
+            self._commit.set_result(failure)
+        self._commit = None
+        self._replies.clear()
+
+    def _roll_back(self, error: Exception) -> DibsError:
+        if isinstance(error, sqlite3.Error):
+            failure: DibsError = self.store.failure("write to", error)
+            log.error("%s", failure)
+        else:
+            failure = DibsError(
+                f"The coordinator hit a bug ({error!r}) and changed nothing. Its log has more."
+            )
+            log.exception("Going back to the last commit")
+        self.store.roll_back()
+        self.cluster = self._load(self.cluster.last_id)
+        self._finish_commit(failure)
+        # Agents keep what was not acknowledged, and report it again when they reconnect.
+        links, self.links = self.links, {}
+        for link in links.values():
+            link.drop(str(failure))
+        return failure
+
+    @contextmanager
+    def watching(self, job: int | None) -> Iterator[asyncio.Future[None]]:
+        """A future for the job's next change; with None, for the next commit."""
+        future: asyncio.Future[None] = self._loop.create_future()
+        watchers = self._watchers.setdefault(job, set())
+        watchers.add(future)
+        try:
+            yield future
+        finally:
+            watchers.remove(future)
+            if not watchers:
+                del self._watchers[job]
+
+    def wake(self, job: int | None) -> None:
+        for future in self._watchers.get(job, ()):
+            if not future.done():
+                future.set_result(None)

@@ -1,0 +1,54 @@
+"""The only place where Ray is started. Without these settings it is open to every user of the machine,
+and calls cloud metadata addresses."""
+
+import logging
+import os
+import secrets
+import shutil
+import sys
+from pathlib import Path
+
+_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite the name: listen on loopback alone.
+    "RAY_AUTH_MODE": "token",
+    "RAY_ROTATION_MAX_BYTES": str(5 << 20),
+    "RAY_ROTATION_BACKUP_COUNT": "1",
+    # Jobs may fill the machine's memory; that is no reason to kill the scheduler.
+    "RAY_memory_monitor_refresh_ms": "0",
+    "RAY_enable_worker_prestart": "0",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
+
+def start(folder: Path) -> None:
+    """Starts a one-machine Ray whose files are all in `folder`, which is emptied first."""
+    assert "ray" not in sys.modules, "Ray reads its settings when it is imported"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(mode=0o700)
+    # Finding this file in its home, Ray does not go and ask which cloud it is in.
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    token = folder / "token"
+    token.touch(mode=0o600)
+    token.write_text(secrets.token_hex(32))
+
+    for name in [name for name in os.environ if name.startswith("RAY_") or name.lower().endswith("_proxy")]:
+        del os.environ[name]
+    # Packages installed with `pip --user` are found through the real home.
+    os.environ.setdefault("PYTHONUSERBASE", os.path.expanduser("~/.local"))
+    os.environ.update(_SETTINGS, HOME=str(folder), RAY_AUTH_TOKEN_PATH=str(token))
+
+    import ray
+
+    ray.init(
+        address="local",
+        include_dashboard=False,
+        num_cpus=0,
+        num_gpus=0,
+        object_store_memory=80 << 20,
+        log_to_driver=False,
+        logging_level=logging.ERROR,
+        # A short name for the folder, since the path of a socket may not pass 107 bytes.
+        _temp_dir=f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_PATH)}",
+    )

@@ -1,0 +1,181 @@
+"""The SQLite store. Writes join one open transaction, which `commit` makes durable."""
+
+import hashlib
+import os
+import sqlite3
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec import msgpack
+
+from dibs_coordinator.core.cluster import Cluster
+from dibs_coordinator.core.effects import Effects
+from dibs_coordinator.core.model import Attempt, Job, Node, Slot, Span
+from dibs_shared.errors import StoreFailure
+
+# Entry n takes a store from version n to n + 1. A released entry never changes.
+MIGRATIONS = [
+    """
+    CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
+    INSERT INTO meta VALUES ('cluster', lower(hex(randomblob(16)))), ('openings', 0);
+    CREATE TABLE nodes (name TEXT PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE jobs (id INTEGER PRIMARY KEY, ended INTEGER NOT NULL, user TEXT, name TEXT, record BLOB);
+    CREATE INDEX unfinished_jobs ON jobs (id) WHERE NOT ended;
+    CREATE TABLE specs (job INTEGER PRIMARY KEY, environment INTEGER NOT NULL, spec BLOB NOT NULL);
+    CREATE TABLE environments (id INTEGER PRIMARY KEY, digest BLOB UNIQUE, variables BLOB NOT NULL);
+    CREATE TABLE lines (job INTEGER, position INTEGER, line TEXT, PRIMARY KEY (job, position)) WITHOUT ROWID;
+    CREATE TABLE dependencies (parent INTEGER, child INTEGER, PRIMARY KEY (parent, child)) WITHOUT ROWID;
+    CREATE TABLE spans (id INTEGER PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE slots (id INTEGER PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE attempts (
+        job INTEGER, position INTEGER, attempt INTEGER, final INTEGER, state TEXT, reason TEXT,
+        exit_code INTEGER, message TEXT, node TEXT, started_at REAL, ended_at REAL, cpu_seconds REAL,
+        peak_mem INTEGER, output_offset INTEGER, stdout_bytes INTEGER, stderr_bytes INTEGER,
+        PRIMARY KEY (job, position, attempt)
+    ) WITHOUT ROWID;
+    CREATE TABLE never_ran (
+        job INTEGER, first INTEGER, stop INTEGER, next_attempt INTEGER, state TEXT, PRIMARY KEY (job, first)
+    ) WITHOUT ROWID;
+    CREATE TABLE replies (key TEXT PRIMARY KEY, at REAL, ids BLOB) WITHOUT ROWID;
+    """
+]
+# Each opening takes its own block of span and slot ids, so none is used twice and no counter is saved.
+_IDS_PER_OPENING = 1 << 36
+_LOCK_WAIT_SECONDS = 15
+
+Record = TypeVar("Record")
+_encode = msgpack.Encoder().encode
+decode_job = msgpack.Decoder(Job).decode
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+        try:
+            self.db = sqlite3.connect(path, timeout=_LOCK_WAIT_SECONDS)
+            # The lock is held until the process ends: there is one writer.
+            for pragma in ("locking_mode = EXCLUSIVE", "journal_mode = WAL", "synchronous = FULL"):
+                self.db.execute(f"PRAGMA {pragma}")
+            self._migrate()
+            self.db.execute("UPDATE meta SET value = value + 1 WHERE key = 'openings'")
+            meta = dict(self.db.execute("SELECT key, value FROM meta"))
+            self.db.commit()
+        except sqlite3.Error as error:
+            raise self.failure("open", error) from error
+        self.cluster_id: str = meta["cluster"]
+        self.first_id: int = meta["openings"] * _IDS_PER_OPENING
+
+    def _migrate(self) -> None:
+        version = self.one("PRAGMA user_version")
+        if version > len(MIGRATIONS):
+            raise StoreFailure(f"{self.path} was written by a newer dibs. Upgrade dibs to open it.")
+        for number, script in enumerate(MIGRATIONS[version:], version + 1):
+            self.db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
+
+    def failure(self, action: str, error: sqlite3.Error) -> StoreFailure:
+        fixes = {
+            sqlite3.SQLITE_FULL: "Free some space on that disk, then try again.",
+            sqlite3.SQLITE_IOERR: "Check the free space, the quota and the health of that disk, then try again.",
+            sqlite3.SQLITE_BUSY: "Another program has it open; stop that one.",
+        }
+        damaged = "The file was left as it is. Put a good copy in its place, or use another DIBS_HOME."
+        fix = fixes.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, damaged)
+        return StoreFailure(f"Could not {action} the store {self.path}: {error}. Nothing was changed. {fix}")
+
+    def one(self, query: str, *values: object) -> Any:
+        row = self.db.execute(query, values).fetchone()
+        return row and row[0]
+
+    def load(self, cluster: Cluster) -> None:
+        cluster.restore(
+            self._records("nodes ORDER BY rowid", Node),
+            self._records("jobs WHERE NOT ended ORDER BY id", Job),
+            self._records("slots", Slot),
+            self._records("spans ORDER BY id", Span),
+        )
+
+    def _records(self, source: str, kind: type[Record]) -> list[Record]:
+        decode = msgpack.Decoder(kind).decode
+        return [decode(record) for (record,) in self.db.execute(f"SELECT record FROM {source}")]
+
+    def save(self, effects: Effects) -> None:
+        write = self._write
+        write(
+            "INSERT INTO jobs VALUES (?, ?, ?, ?, ?) "
+            "ON CONFLICT (id) DO UPDATE SET ended = excluded.ended, record = excluded.record",
+            [
+                (id, job.ended_at is not None, job.user, job.name, _encode(job))
+                for id, job in effects.jobs.items()
+            ],
+        )
+        for table, records in (("spans", effects.spans), ("slots", effects.slots)):
+            write(f"REPLACE INTO {table} VALUES (?, ?)", [(k, _encode(v)) for k, v in records.items() if v])
+            write(f"DELETE FROM {table} WHERE id = ?", [(k,) for k, v in records.items() if not v])
+        write(
+            "INSERT INTO nodes VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET record = excluded.record",
+            [(name, _encode(node)) for name, node in effects.nodes.items()],
+        )
+        write(_INSERT_ATTEMPT, effects.attempts)
+        write("INSERT INTO never_ran VALUES (?, ?, ?, ?, ?)", effects.never_ran)
+
+    def _write(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
+        if rows:
+            self.db.executemany(statement, rows)
+
+    def next_job_id(self) -> int:
+        return int(self.one("SELECT max(job) FROM specs") or 0) + 1
+
+    def add_specs(self, specs: Iterable[tuple[Job, bytes]], variables: dict[str, str]) -> None:
+        encoded = msgpack.encode(variables, order="sorted")
+        digest = hashlib.sha256(encoded).digest()
+        environment = self.one("SELECT id FROM environments WHERE digest = ?", digest)
+        if environment is None:
+            environment = self.db.execute(
+                "INSERT INTO environments VALUES (NULL, ?, ?)", (digest, encoded)
+            ).lastrowid
+        for job, spec in specs:
+            self.db.execute("INSERT INTO specs VALUES (?, ?, ?)", (job.id, environment, spec))
+            self._write(
+                "INSERT OR IGNORE INTO dependencies VALUES (?, ?)", [(p, job.id) for p, _ in job.dependencies]
+            )
+
+    def add_lines(self, job: int, lines: list[str]) -> None:
+        self.db.executemany(f"INSERT INTO lines VALUES ({job}, ?, ?)", enumerate(lines))
+
+    def spec(self, job: int) -> tuple[bytes, int]:
+        """The encoded spec, and the id of its environment."""
+        row: tuple[bytes, int] = self.db.execute(
+            "SELECT spec, environment FROM specs WHERE job = ?", (job,)
+        ).fetchone()
+        return row
+
+    def environment(self, id: int) -> bytes:
+        return bytes(self.one("SELECT variables FROM environments WHERE id = ?", id))
+
+    def lines(self, job: int, first: int, stop: int) -> list[str]:
+        query = "SELECT line FROM lines WHERE job = ? AND position >= ? AND position < ? ORDER BY position"
+        return [line for (line,) in self.db.execute(query, (job, first, stop))]
+
+    def reply_to(self, key: str) -> list[int] | None:
+        ids = self.one("SELECT ids FROM replies WHERE key = ?", key)
+        return None if ids is None else msgpack.decode(ids, type=list[int])
+
+    def add_reply(self, key: str, ids: list[int], now: float) -> None:
+        self.db.execute("INSERT INTO replies VALUES (?, ?, ?)", (key, now, _encode(ids)))
+
+    def forget_replies(self, before: float) -> None:
+        self.db.execute("DELETE FROM replies WHERE at < ?", (before,))
+
+    def commit(self) -> None:
+        self.db.commit()
+
+    def roll_back(self) -> None:
+        self.db.rollback()
+
+    def close(self) -> None:
+        self.db.close()
+
+
+_INSERT_ATTEMPT = f"INSERT INTO attempts VALUES ({', '.join('?' * len(Attempt._fields))})"

@@ -1,0 +1,1 @@
+"""The vocabulary that the client, the coordinator and the agent share. No I/O."""

@@ -1,0 +1,211 @@
+"""Bodies of the HTTP API's requests and replies."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from dibs_shared.errors import BadInput
+from dibs_shared.spec import JobSpec
+
+MAX_REQUEST_BYTES = 256 << 20
+MAX_JOBS_PER_REQUEST = 100_000
+MAX_PAGE = 5000
+# A request that waits is answered by then, so that a client can tell a quiet job from a dead coordinator.
+MAX_WAIT_SECONDS = 30.0
+
+Count = Annotated[int, Meta(ge=0, le=1 << 62)]
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    HELD = "held"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def ended(self) -> bool:
+        return self in (State.SUCCEEDED, State.FAILED, State.CANCELLED)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+def parse_id(text: str) -> tuple[int, int | None]:
+    """The job's id, and the task's index if one is named."""
+    job, dot, index = text.partition(".")
+    if not all(part.isdecimal() and len(part) < 19 for part in ([job, index] if dot else [job])):
+        raise BadInput(f"{text[:40]!r} is not a job's id. Write it like 12, or 12.3 for one task.")
+    return int(job), int(index) if dot else None
+
+
+class Request(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Submission(Request):
+    jobs: list[JobSpec]
+    environment: dict[str, str] = {}
+
+
+class Selection(Request):
+    """Jobs by id, or all that match every filter given."""
+
+    ids: list[int | str] = []
+    user: str | None = None
+    queue: str | None = None
+    name: str | None = None
+
+    @property
+    def filtered(self) -> bool:
+        return (self.user, self.queue, self.name) != (None, None, None)
+
+
+class Requeue(Selection):
+    failed: bool = False
+
+
+class Listing(Selection):
+    all: bool = False
+    newest_first: bool = False
+    after: Count | None = None  # The last id of the page before.
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = MAX_PAGE
+
+
+class Wait(Request):
+    ids: list[int | str]
+    timeout: Annotated[float, Meta(ge=0)] = MAX_WAIT_SECONDS
+
+
+class Cursor(Struct, frozen=True, order=True):
+    """How much of a job's output has been read."""
+
+    position: Count = 0
+    attempt: Count = 0
+    stdout: Count = 0
+    stderr: Count = 0
+
+
+class OutputRequest(Request):
+    cursor: Cursor = Cursor()
+    follow: bool = False
+
+
+class Input(Request):
+    offset: Count
+    data: bytes  # Empty at the end of the input.
+
+
+class Shutdown(Request):
+    force: bool = False
+
+
+class Ids(Struct):
+    ids: list[int]
+
+
+class JobInfo(Struct, kw_only=True, gc=False):
+    """A job, or one task of it. Sizes are bytes; times are seconds, and moments seconds since 1970."""
+
+    id: int
+    task: int | None = None
+    name: str
+    user: str
+    queue: str
+    state: State
+    reason: str | None
+    message: str
+    exit_code: int | None
+    counts: dict[str, int]
+    command: list[str]
+    cpus: float
+    mem: int
+    submitted_at: float
+    started_at: float | None
+    ended_at: float | None
+
+
+class AttemptInfo(Struct, kw_only=True):
+    task: int
+    attempt: int
+    state: State
+    node: str
+    started_at: float | None
+    ended_at: float | None = None
+    reason: str | None = None
+    message: str = ""
+    exit_code: int | None = None
+    cpu_seconds: float | None = None
+    peak_mem: int | None = None
+    pinned: tuple[int, ...] = ()
+
+
+class JobDetail(JobInfo, kw_only=True):
+    cwd: str
+    array: str | None
+    time: float | None
+    retries: int
+    after: list[int]
+    after_any: list[int]
+    after_fail: list[int]
+    signal: str
+    grace: float
+    output: str | None
+    refusals: dict[str, list[str]]  # For waiting tasks: each reason, with the nodes that gave it.
+    attempts: list[AttemptInfo]  # A bounded number, chosen from the running and the failed first.
+
+
+class JobPage(Struct):
+    jobs: list[JobInfo]
+    total: int
+
+
+class Progress(Struct):
+    tasks: int
+    ended: int
+    failed: int
+    jobs: list[JobInfo] | None = None  # Given once all have ended.
+
+
+class Chunk(Struct):
+    task: int
+    data: bytes
+    stderr: bool = False
+
+
+class Output(Struct):
+    chunks: list[Chunk]
+    cursor: Cursor
+    done: bool
+
+
+class InputReceipt(Struct):
+    taken: bool  # If not, send it again.
+    closed: bool = False  # The task takes no more.
+
+
+class NodeInfo(Struct):
+    name: str
+    state: str
+    enforcement: str
+    cpus: int
+    cpus_requested: float
+    mem: int
+    mem_requested: int
+    mem_available: int | None
+    disk: int
+    disk_free: int | None
+    tasks: int
+
+
+class Health(Struct):
+    status: str
+    nodes_up: int
+    pid: int
+
+
+class Problem(Struct):
+    error: str
+    message: str

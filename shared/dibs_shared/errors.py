@@ -1,0 +1,56 @@
+"""Every error that a caller is meant to catch. Each message names the cause and the fix.
+
+DibsError
+    BadInput        the request is wrong
+        NeverFits   no registered node is big enough
+        NotFound    no such job or task
+    Conflict        the request is fine, but not in the present state
+    Denied          the caller may not do this
+    StoreFailure    the change could not be saved, so it was not made
+    Unreachable     the cluster, or the node that is needed, does not answer
+    WaitTimeout     the jobs did not end in the time given
+"""
+
+
+class DibsError(Exception):
+    http_status = 500
+    exit_status = 1
+
+
+class BadInput(DibsError):
+    http_status = 400
+    exit_status = 2
+
+
+class NeverFits(BadInput):
+    http_status = 422
+
+
+class NotFound(BadInput):
+    http_status = 404
+
+
+class Conflict(DibsError):
+    http_status = 409
+
+
+class Denied(DibsError):
+    http_status = 403
+
+
+class StoreFailure(DibsError):
+    http_status = 507
+
+
+class Unreachable(DibsError):
+    http_status = 503
+
+
+class WaitTimeout(DibsError, TimeoutError):
+    pass
+
+
+BY_NAME = {
+    kind.__name__: kind
+    for kind in (BadInput, NeverFits, NotFound, Conflict, Denied, StoreFailure, Unreachable)
+}

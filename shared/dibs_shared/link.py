@@ -1,0 +1,200 @@
+"""Messages between the coordinator and an agent, as msgpack. docs/architecture.md tells the protocol.
+
+A lease's id is never used again, so a lease and a position name one attempt at one task, and a report
+that is repeated changes nothing. Reports are also the records of the journal.
+"""
+
+from typing import Literal
+
+from msgspec import Raw, Struct
+
+LINK_VERSION = 1
+# A shepherd gives back what it has not started by then, so a lease never holds work up for longer.
+LEASE_SECONDS = 0.3
+
+Cause = Literal["oom", "timeout", "disk", "start-failed", "node-lost", "evicted"]
+
+
+class Message(Struct, tag=True, omit_defaults=True):
+    pass
+
+
+class Report(Struct, tag=True, array_like=True, gc=False):
+    pass
+
+
+class Started(Report, tag=1):
+    lease: int
+    position: int
+    at: float  # On the node's monotonic clock.
+    output_offset: int = 0  # Where this attempt begins in an --output file.
+
+
+class Ended(Report, tag=2):
+    lease: int
+    position: int
+    seconds: float
+    status: int | None  # The exit code, or minus the signal.
+    cause: Cause | None = None
+    message: str = ""
+    cpu_seconds: float | None = None
+    peak_mem: int | None = None
+    stdout_bytes: int | None = None  # None when that is not known.
+    stderr_bytes: int | None = None
+
+
+class Returned(Report, tag=3):
+    """The lease's tasks from this position on have not started, and never will."""
+
+    lease: int
+    position: int
+
+
+TaskReport = Started | Ended | Returned
+
+
+class Hardware(Struct, frozen=True):
+    cpus: tuple[int, ...]
+    mem: int
+    disk: int
+    enforcement: str
+
+
+class Greeting(Struct):
+    """What the first message holds in every version of the link."""
+
+    version: int
+
+
+class Hello(Message):
+    version: int
+    name: str
+    cluster: str | None  # The cluster that the journal belongs to, if any yet.
+    journal: str
+    boot: str
+    hardware: Hardware
+
+
+class Reports(Message):
+    number: int
+    clock: float | None  # The monotonic time now; None if the reports are from before a reboot.
+    reports: list[TaskReport]
+
+
+class Settled(Message):
+    """Of the leases up to `last_lease`, all has been reported, and only those `running` go on."""
+
+    last_lease: int
+    slot: int | None = None  # None for the whole node.
+    running: list[int] = []
+    intact: bool = True  # False if reports may have been lost.
+
+
+class Usage(Message):
+    mem_available: int
+    disk_free: int
+    disk_full: bool
+
+
+class Answer(Message):
+    request: int
+    data: list[bytes] = []
+    error: str = ""
+
+
+class Grew(Message):
+    """A watched task has written more."""
+
+    job: int
+
+
+FromAgent = Hello | Reports | Settled | Usage | Answer | Grew
+
+
+class Welcome(Message):
+    cluster: str
+    last_lease: int
+
+
+class Refusal(Message):
+    message: str
+    final: bool = True
+
+
+class Acknowledged(Message):
+    number: int
+
+
+class Limits(Struct, frozen=True):
+    pinned: tuple[int, ...]  # Empty for a task on the shared CPUs.
+    millicpus: int
+    mem: int
+
+
+class Lease(Struct, gc=False):
+    id: int
+    job: int
+    first: int
+    stop: int
+    attempt: int
+    spec: Raw  # A JobSpec.
+    environment: int
+    lines: list[str]
+
+
+class Bind(Message):
+    """Run these tasks one after another, behind any that the slot already has."""
+
+    slot: int
+    limits: Limits
+    leases: list[Lease]
+    environments: dict[int, Raw]
+
+
+class Recall(Message):
+    """Give back what has not started."""
+
+    slot: int
+
+
+class Evict(Message):
+    slot: int
+    lease: int
+    position: int
+    cancel: bool  # With TERM instead of the job's own signal.
+
+
+class Piece(Struct, array_like=True):
+    job: int
+    position: int
+    attempt: int
+    stderr: bool
+    path: str | None  # The --output file, if there is one.
+    offset: int
+    length: int
+
+
+class Watch(Message):
+    """Send `Grew` once the running task has written more than `seen` bytes."""
+
+    slot: int
+    job: int
+    seen: int
+
+
+class Read(Message):
+    request: int
+    pieces: list[Piece]
+
+
+class Feed(Message):
+    """Standard input. It is answered once the task has been given all of it."""
+
+    request: int
+    slot: int
+    lease: int
+    offset: int
+    data: bytes
+
+
+FromCoordinator = Welcome | Refusal | Acknowledged | Bind | Recall | Evict | Watch | Read | Feed

@@ -1,0 +1,72 @@
+"""Amounts as people write them, and back."""
+
+import re
+from functools import lru_cache
+
+from dibs_shared.errors import BadInput
+
+_NUMBER = r"(\d{1,15}(?:\.\d{0,15})?|\.\d{1,15})"
+_SIZE_UNITS = "KMGT"
+_TIME_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_MAX_BYTES = 1 << 60
+_MAX_SECONDS = 3650 * 86400
+
+
+@lru_cache(maxsize=1024)
+def parse_size(text: str) -> int:
+    """Bytes. Every unit is a power of 1024."""
+    match = re.fullmatch(_NUMBER + r" ?(?:([KMGT])I?B?)?", text.strip().upper())
+    if not match:
+        raise BadInput(f"{text!r} is not a size. Write it like 512M or 4G.")
+    number, unit = match.groups()
+    if not unit:
+        if float(number) == 0:
+            return 0
+        raise BadInput(f"{number} has no unit. Write {number}M or {number}G.")
+    size = float(number) * 1024 ** (_SIZE_UNITS.index(unit) + 1)
+    if size > _MAX_BYTES:
+        raise BadInput(f"{text} is more than any machine has. Check the unit.")
+    return int(-(-size // 1))
+
+
+@lru_cache(maxsize=1024)
+def parse_duration(text: str) -> float:
+    """Seconds."""
+    plain = text.lower().replace(" ", "")
+    if clock := re.fullmatch(r"(\d{1,9}):([0-5]\d):([0-5]\d)", plain):
+        plain = "{}h{}m{}s".format(*clock.groups())
+    if plain == "0":
+        return 0
+    if re.fullmatch(_NUMBER, plain):
+        raise BadInput(f"{plain} has no unit. Write {plain}s, {plain}m or {plain}h.")
+    match = re.fullmatch("".join(f"(?:{_NUMBER}{unit})?" for unit in _TIME_UNITS), plain)
+    if not plain or not match:
+        raise BadInput(f"{text!r} is not a length of time. Write it like 90s, 1h30m, 2d or 01:30:00.")
+    seconds = sum(float(n or 0) * unit for n, unit in zip(match.groups(), _TIME_UNITS.values(), strict=True))
+    if seconds > _MAX_SECONDS:
+        raise BadInput(f"{text} is over the limit of {_MAX_SECONDS // 86400}d.")
+    return seconds
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", *_SIZE_UNITS):
+        if size < 1024 or unit == "T":
+            break
+        size /= 1024
+    return f"{size:.1f}".removesuffix(".0") + unit if size else "0"
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units."""
+    if seconds < 59.95:
+        return f"{seconds:.{3 if seconds < 1 else 1}f}".rstrip("0").rstrip(".") + "s"
+    rest, parts = round(seconds), list[str]()
+    for unit, length in _TIME_UNITS.items():
+        count, rest = divmod(rest, length)
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2])
+
+
+def count_of(count: float, noun: str) -> str:
+    return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"
