@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import click
@@ -112,9 +113,9 @@ def coordinator(seed: int) -> int:
     from dibs_coordinator.service import supervisor
 
     home = _personal_home()
-    return _serve(
-        home, "coordinator", "coordinator", lambda: supervisor.run(Path(home.folder), SOCKET_NAME, seed)
-    )
+    serve = partial(supervisor.run, Path(home.folder), SOCKET_NAME, seed)
+    # Ray's exit handlers would spend seconds calling the processes that are gone.
+    os._exit(_serve(home, "coordinator", "coordinator", serve))
 
 
 @click.command()

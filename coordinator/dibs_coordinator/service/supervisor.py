@@ -31,7 +31,10 @@ def run(folder: Path, socket_name: str, seed: int) -> None:
 
         scheduler = Scheduler.remote()  # type: ignore[attr-defined]
         serving = scheduler.serve.remote(folder, socket_name, seed, os.getpid()).future()
-        vital = [child for child in psutil.Process().children() if child.name() in _VITAL]
+        children = psutil.Process().children()
+        vital = [child for child in children if child.name() in _VITAL]
+        # Its autoscaler, log forwarder and dashboard serve nothing here, but cannot be switched off.
+        _kill([child for child in children if child not in vital])
         while len(vital) == len(_VITAL) and all(map(_is_alive, vital)) and not serving.done():
             if stop.wait(0.25):
                 return
@@ -40,7 +43,8 @@ def run(folder: Path, socket_name: str, seed: int) -> None:
         else:
             log.error("Ray has failed; starting it again. %s", serving.exception() if serving.done() else "")
     finally:
-        _kill_ray()
+        # All that matters is committed, so there is nothing to shut down gently.
+        _kill(psutil.Process().children(recursive=True))
     if problems:
         raise DibsError(problems[0])
     # A process can connect to only one Ray in its life without leaking the last one's threads.
@@ -55,9 +59,7 @@ def _is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def _kill_ray() -> None:
-    """All that matters is committed, so there is nothing to shut down gently."""
-    processes = psutil.Process().children(recursive=True)
+def _kill(processes: list[psutil.Process]) -> None:
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
