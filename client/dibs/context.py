@@ -1,6 +1,7 @@
 """What a job takes from the process that submits it."""
 
 import os
+import posix
 
 from dibs_shared.errors import BadInput
 from dibs_shared.text import to_wire
@@ -16,7 +17,18 @@ _SET_BY_DIBS = (
 )
 
 
+_last: tuple[dict[bytes, bytes], dict[str, str]] = ({}, {})
+
+
 def environment() -> dict[str, str]:
+    """Reading os.environ is most of a submission's cost, so it is read only when its bytes have changed."""
+    global _last
+    if posix.environ != _last[0]:
+        _last = dict(posix.environ), _capture()
+    return _last[1]
+
+
+def _capture() -> dict[str, str]:
     variables = dict(os.environ)
     if not "".join((*variables, *variables.values())).isascii():
         variables = {to_wire(name): to_wire(value) for name, value in variables.items()}
@@ -36,5 +48,8 @@ def working_folder() -> str:
 
 def umask() -> int:
     # os.umask() can read it only by changing it, which other threads would feel.
-    with open("/proc/self/status", "rb", buffering=0) as status:
-        return int(status.read(256).partition(b"Umask:")[2].split()[0], 8)
+    status = os.open("/proc/self/status", os.O_RDONLY)
+    try:
+        return int(os.read(status, 256).partition(b"Umask:")[2].split()[0], 8)
+    finally:
+        os.close(status)

@@ -1,5 +1,7 @@
 """What each node has and has promised, as columns, so that a filter judges all nodes in one operation."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -40,6 +42,12 @@ class Nodes:
         self.total_millicpus += 1000 * len(node.hardware.cpus) - int(self.millicpus[row])
         self.millicpus[row] = 1000 * len(node.hardware.cpus)
         self.mem[row] = node.hardware.mem
+        self.__dict__.pop("largest", None)
+
+    @cached_property
+    def largest(self) -> list[tuple[int, int]]:
+        """For each count of millicpus, the most memory that a node has with it."""
+        return list(dict(sorted(zip(self.millicpus.tolist(), self.mem.tolist(), strict=True))).items())
 
     def set_health(self, row: int, connected: bool, disk_full: bool) -> None:
         self.connected[row], self.disk_full[row] = connected, disk_full

@@ -87,7 +87,7 @@ def refusals(nodes: Nodes, shape: Shape) -> dict[str, NDArray[np.intp]]:
 
 
 def check_ever_fits(nodes: Nodes, shape: Shape) -> None:
-    if not nodes.records or not too_small(nodes, shape).all():
+    if not nodes.records or any(shape.millicpus <= cpus and shape.mem <= mem for cpus, mem in nodes.largest):
         return
     cpus = count_of(shape.millicpus / 1000, "CPU")
     enough_cpus = nodes.millicpus >= shape.millicpus

@@ -79,7 +79,8 @@ def submit(coordinator: Coordinator, user: str, request: api.Submission) -> list
                 raise NotFound(f"--after: {error}") from None
     with coordinator.changing():
         coordinator.apply(Submitted(jobs, outcomes))
-        store.add_specs(zip(jobs, map(msgpack.encode, request.jobs), strict=True), request.environment)
+        specs = zip(jobs, map(msgpack.encode, request.jobs), strict=True)
+        store.add_specs(specs, store.add_environment(request.environment))
         for id, texts in lines.items():
             store.add_lines(id, texts)
     return [job.id for job in jobs]

@@ -4,6 +4,7 @@ import hashlib
 import os
 import sqlite3
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -43,6 +44,7 @@ MIGRATIONS = [
 # Each opening takes its own block of span and slot ids, so none is used twice and no counter is saved.
 _IDS_PER_OPENING = 1 << 36
 _LOCK_WAIT_SECONDS = 15
+_LOG_BYTES = 4 << 20  # What SQLite fills before it starts again from the top.
 
 Record = TypeVar("Record")
 _encode = msgpack.Encoder().encode
@@ -52,6 +54,7 @@ decode_job = msgpack.Decoder(Job).decode
 class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._last_environment: tuple[dict[str, str], int] | None = None
         os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
         try:
             self.db = sqlite3.connect(path, timeout=_LOCK_WAIT_SECONDS)
@@ -64,6 +67,7 @@ class Store:
             self.db.commit()
         except sqlite3.Error as error:
             raise self.failure("open", error) from error
+        self._grow_log()
         self.cluster_id: str = meta["cluster"]
         self.first_id: int = meta["openings"] * _IDS_PER_OPENING
 
@@ -73,6 +77,11 @@ class Store:
             raise StoreFailure(f"{self.path} was written by a newer dibs. Upgrade dibs to open it.")
         for number, script in enumerate(MIGRATIONS[version:], version + 1):
             self.db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
+
+    def _grow_log(self) -> None:
+        """Syncing a write is a quarter faster where it does not lengthen the file. SQLite ignores zeros."""
+        with suppress(OSError), open(f"{self.path}-wal", "ab") as log:
+            log.write(bytes(max(0, _LOG_BYTES - log.tell())))
 
     def failure(self, action: str, error: sqlite3.Error) -> StoreFailure:
         fixes = {
@@ -127,14 +136,19 @@ class Store:
     def next_job_id(self) -> int:
         return int(self.one("SELECT max(job) FROM specs") or 0) + 1
 
-    def add_specs(self, specs: Iterable[tuple[Job, bytes]], variables: dict[str, str]) -> None:
-        encoded = msgpack.encode(variables, order="sorted")
-        digest = hashlib.sha256(encoded).digest()
-        environment = self.one("SELECT id FROM environments WHERE digest = ?", digest)
-        if environment is None:
-            environment = self.db.execute(
-                "INSERT INTO environments VALUES (NULL, ?, ?)", (digest, encoded)
-            ).lastrowid
+    def add_environment(self, variables: dict[str, str]) -> int:
+        """Returns its id. Each distinct content is stored once."""
+        if self._last_environment is None or self._last_environment[0] != variables:
+            encoded = msgpack.encode(variables, order="sorted")
+            digest = hashlib.sha256(encoded).digest()
+            id = self.one("SELECT id FROM environments WHERE digest = ?", digest)
+            if id is None:
+                self.db.execute("INSERT INTO environments VALUES (NULL, ?, ?)", (digest, encoded))
+                id = self.one("SELECT last_insert_rowid()")
+            self._last_environment = variables, id
+        return self._last_environment[1]
+
+    def add_specs(self, specs: Iterable[tuple[Job, bytes]], environment: int) -> None:
         for job, spec in specs:
             self.db.execute("INSERT INTO specs VALUES (?, ?, ?)", (job.id, environment, spec))
             self._write(
@@ -172,6 +186,7 @@ class Store:
         self.db.commit()
 
     def roll_back(self) -> None:
+        self._last_environment = None
         self.db.rollback()
 
     def close(self) -> None:
