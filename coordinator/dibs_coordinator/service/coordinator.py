@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -130,8 +131,12 @@ class Coordinator:
                 f"The coordinator hit a bug ({error!r}) and changed nothing. Its log has more."
             )
             log.exception("Going back to the last commit")
-        self.store.roll_back()
-        self.cluster = self._load(self.cluster.last_id)
+        try:
+            self.store.roll_back()
+            self.cluster = self._load(self.cluster.last_id)
+        except Exception:
+            log.exception("The store cannot be read back; restarting")
+            os._exit(1)
         self._finish_commit(failure)
         # Agents keep what was not acknowledged, and report it again when they reconnect.
         links, self.links = self.links, {}

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from msgspec import msgpack
+from msgspec import DecodeError, msgpack
 
 from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.effects import Effects
@@ -83,7 +83,7 @@ class Store:
         with suppress(OSError), open(f"{self.path}-wal", "ab") as log:
             log.write(bytes(max(0, _LOG_BYTES - log.tell())))
 
-    def failure(self, action: str, error: sqlite3.Error) -> StoreFailure:
+    def failure(self, action: str, error: Exception) -> StoreFailure:
         fixes = {
             sqlite3.SQLITE_FULL: "Free some space on that disk, then try again.",
             sqlite3.SQLITE_IOERR: "Check the free space, the quota and the health of that disk, then try again.",
@@ -107,7 +107,10 @@ class Store:
 
     def _records(self, source: str, kind: type[Record]) -> list[Record]:
         decode = msgpack.Decoder(kind).decode
-        return [decode(record) for (record,) in self.db.execute(f"SELECT record FROM {source}")]
+        try:
+            return [decode(record) for (record,) in self.db.execute(f"SELECT record FROM {source}")]
+        except (sqlite3.Error, DecodeError, TypeError) as error:
+            raise self.failure("read", error) from error
 
     def save(self, effects: Effects) -> None:
         write = self._write

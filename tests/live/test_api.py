@@ -1,0 +1,88 @@
+"""The HTTP API, as another program would use it."""
+
+import http.client
+import json
+import os
+import socket
+import threading
+from contextlib import closing, suppress
+
+import pytest
+
+import dibs
+
+
+def connect(cluster):
+    sock, folder = socket.socket(socket.AF_UNIX), os.open(cluster.home.folder, os.O_PATH)
+    sock.connect(f"/proc/self/fd/{folder}/api.sock")
+    os.close(folder)
+    return sock
+
+
+def call(cluster, method, path, body=None, **headers):
+    with closing(http.client.HTTPConnection("dibs")) as connection:
+        connection.sock = connect(cluster)
+        connection.request(
+            method, path, body if isinstance(body, bytes | None) else json.dumps(body), headers
+        )
+        response = connection.getresponse()
+        return response.status, json.loads(response.read())
+
+
+def test_a_job_can_be_run_with_json_alone(cluster):
+    assert call(cluster, "GET", "/healthz")[1]["status"] == "ok"
+    _, made = call(cluster, "POST", "/v1/jobs", {"jobs": [{"command": ["sh", "-c", "exit 3"], "mem": "1G"}]})
+    _, progress = call(cluster, "POST", "/v1/jobs/wait", made)
+    assert [(job["exit_code"], job["mem"]) for job in progress["jobs"]] == [(3, 1 << 30)]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b"{",
+        b"[" * 100_000,
+        b'{"jobs": [{"command": ["\\ud800"]}]}',
+        {"jobs": [{"command": []}]},
+        {"jobs": [{"command": ["a\0b"]}]},
+        {"jobs": [{"command": ["true"], "mem": "4"}]},
+        {"jobs": [{"command": ["true"], "cpus": -1}]},
+        {"jobs": [{"command": ["true"], "cwd": "relative"}]},
+        {"jobs": [{"command": ["true"], "after": [1 << 63]}]},
+        {"jobs": [{"command": ["true"], "colour": "red"}]},
+        {"jobs": [{"command": ["true"]}], "environment": {"A=B": ""}},
+    ],
+    ids=lambda body: str(body)[:50],
+)
+def test_a_bad_body_is_refused_in_the_one_error_shape(cluster, body):
+    status, problem = call(cluster, "POST", "/v1/jobs", body)
+    assert (status, problem["error"]) == (400, "BadInput") and problem["message"]
+
+
+def test_a_request_sent_again_after_a_restart_is_carried_out_once(cluster):
+    request = ("POST", "/v1/jobs", {"jobs": [{"command": ["true"], "name": "once"}]})
+    first = call(cluster, *request, **{"Idempotency-Key": "k"})
+    cluster.kill("scheduler")
+    cluster.process("scheduler")
+    assert call(cluster, *request, **{"Idempotency-Key": "k"}) == first
+    assert len(cluster.client.ls(all=True, name="once")) == 1
+
+
+def test_400_submissions_make_400_jobs_though_replies_are_lost(cluster):
+    listener, lost = socket.create_server("proxy.sock", family=socket.AF_UNIX), []
+
+    def relay():
+        with suppress(OSError):
+            while True:
+                with listener.accept()[0] as near, connect(cluster) as far:
+                    for _ in range(37):
+                        far.sendall(near.recv(1 << 20))
+                        near.sendall(far.recv(1 << 20))
+                    far.sendall(near.recv(1 << 20))
+                    lost.append(far.recv(1 << 20))
+
+    threading.Thread(target=relay, daemon=True).start()
+    client = dibs.Client(url=f"unix:{os.getcwd()}/proxy.sock")
+    ids = [client.submit(["true"], name="lossy").id for _ in range(400)]
+    listener.close()
+    assert len(lost) == 10
+    assert ids == [job.id for job in cluster.client.ls(all=True, name="lossy")]
