@@ -42,7 +42,7 @@ def _read_text(value: Any) -> str:
     if isinstance(value, bytes | os.PathLike):
         return to_wire(os.fsdecode(value))
     if isinstance(value, bool) or not hasattr(value, "__float__"):
-        raise BadInput(f"expected one word or number, not {value!r:.60}.")
+        raise BadInput(f"expected one word or number, not {value!r:.60}. If it is text, put it in quotes.")
     return str(value)
 
 

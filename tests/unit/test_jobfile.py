@@ -1,0 +1,75 @@
+"""Job files and lists, as editors really save them."""
+
+import pytest
+
+from dibs.jobfile import read_jobs, read_lines
+from dibs_shared.errors import BadInput
+from dibs_shared.spec import make_spec
+
+CLEAN = "command: [echo, 'a b']\nafter_any: [1]\nmem: 1G\n"
+
+
+@pytest.fixture
+def specs(tmp_path):
+    def read(content):
+        (tmp_path / "job").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return [make_spec(job) for job in read_jobs(str(tmp_path / "job"))]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        "# Title\n\n---\n" + CLEAN + "\n---\n",
+        "Command: echo 'a b'\nAFTER-ANY: 1\n--mem: 1G",
+        '{\n\t"command": ["echo", "a b"],\n\t"after-any": [1], "mem": "1G"}',
+        "- <<: {mem: 1G}\n  command:\n  - echo\n  - a b\n  after_any: 1",
+    ],
+)
+def test_other_spellings_give_the_same_job(specs, content):
+    assert specs(content) == specs(CLEAN)
+
+
+def test_yamls_traps_change_no_value(specs):
+    (spec,) = specs("command: [true, no, 010, 1e3, null, 1:30]\narray: 1-10:2\ntime: 1:30:00\nname: off")
+    assert spec.command == ["true", "no", "010", "1e3", "null", "1:30"]
+    assert (spec.indices.size, spec.time, spec.name) == (5, "1:30:00", "off")
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (CLEAN + "mem: 2G", "line 4: 'mem' was already given on line 3"),
+        (CLEAN + "after-any: 2", "line 4: 'after-any' is given twice"),
+        (CLEAN + "time: 1:30", "line 4: time: '1:30' is not a length of time"),
+        (CLEAN + "time:", "line 4: 'time' has no value"),
+        ("command: [echo\nmem: 1G", "line 2"),
+        ("command: [echo, {}]", r"line 1: command: .*quotes"),
+        ("command: cat a | wc", r"line 1: command: there is no shell to read '\|'"),
+        ("command: echo 'a", "line 1: command: No closing quotation"),
+        ("just words", "expected lines such as"),
+        ("", "holds no job"),
+        (b"name: caf\xe9", "Save it as UTF-8"),
+        ("[" * 50, "nested deeper"),
+        ("[" * 100_000, "line 1: .*(deep|depth)"),
+        (
+            "a: &a [x, x]\n"
+            + "".join(f"{'a' * n}: &{'a' * n} [*{'a' * (n - 1)}, *{'a' * (n - 1)}]\n" for n in range(2, 60)),
+            "more values",
+        ),
+    ],
+    ids=lambda value: repr(value)[-30:],
+)
+def test_a_broken_file_is_refused_with_its_cause(specs, content, expected):
+    with pytest.raises(BadInput, match=expected):
+        specs(content)
+
+
+def test_a_utf16_list_is_refused_by_name(tmp_path):
+    (tmp_path / "list").write_text("a\nb\n", encoding="utf-16")
+    with pytest.raises(BadInput, match="UTF-16"):
+        read_lines(str(tmp_path / "list"))

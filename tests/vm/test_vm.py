@@ -1,0 +1,21 @@
+"""cgroup v2 and systemd, in an emulated machine."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.harness import ROOT
+
+VM = os.environ.get("DIBS_TEST_VM")
+
+
+@pytest.mark.skipif(not VM, reason="DIBS_TEST_VM does not name a program that boots the test machine")
+@pytest.mark.timeout(700)
+def test_in_a_machine_with_cgroup_v2_and_systemd():
+    env = os.environ | {"DIBS_TEST_SLOWNESS": "10", "DIBS_TEST_ENFORCEMENT": "cgroup-v2"}
+    tests = ["tests/vm/inside_systemd.py", "tests/live/test_enforcement.py", "-k", "not no-rights"]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--durations=5", *tests]
+    done = subprocess.run([sys.executable, VM, "--timeout", "660", "--", *command], env=env, cwd=ROOT)
+    assert done.returncode == 0
