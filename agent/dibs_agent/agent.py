@@ -62,15 +62,17 @@ class Agent:
         if self._unsynced:
             with suppress(TimeoutError):  # One shepherd that hangs must not keep the node out.
                 await asyncio.wait_for(self._synced.wait(), _SYNC_WAIT_SECONDS)
-        who = self.identity
-        return link.Hello(link.LINK_VERSION, who.name, who.cluster, who.journal, self._boot, self.hardware)
+        who, self._usage = self.identity, machine.usage(self._root, self._usage)
+        return link.Hello(
+            link.LINK_VERSION, who.name, who.cluster, who.journal, self._boot, self.hardware, self._usage
+        )
 
     def welcomed(self, welcome: link.Welcome, deliver: Callable[[link.FromAgent], None]) -> None:
         if self.identity.cluster is None:
             self.identity.cluster = welcome.cluster
             self.identity.save(self._root)
-        self._deliver, self._usage, self._unsettled = deliver, None, welcome.last_lease
-        self.tend()
+        self._deliver, self._unsettled = deliver, welcome.last_lease
+        self.send(self._usage or machine.usage(self._root, None))  # It may have changed since the hello.
         for handle in list(self.flock.handles):
             handle.journal.rewind()
             self._report(handle)
@@ -124,10 +126,10 @@ class Agent:
 
     def tend(self) -> None:
         """Called every few seconds."""
-        usage, last = machine.usage(self._root), self._usage
+        usage, last = machine.usage(self._root, self._usage), self._usage
         if (
             last is None
-            or usage.disk_full != last.disk_full
+            or (usage.disk_full, usage.ports) != (last.disk_full, last.ports)
             or abs(usage.mem_available - last.mem_available) >= _USAGE_STEP_BYTES
             or abs(usage.disk_free - last.disk_free) >= _USAGE_STEP_BYTES
         ):

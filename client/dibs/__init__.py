@@ -1,7 +1,7 @@
 """The Python SDK. docs/python.md is its manual."""
 
 from dibs.client import Client, Job
-from dibs_shared.api import JobDetail, JobInfo, NodeInfo, State
+from dibs_shared.api import JobDetail, JobInfo, NodeInfo, QueueInfo, State, Why
 from dibs_shared.errors import (
     BadInput,
     Conflict,
@@ -26,8 +26,10 @@ __all__ = [
     "NeverFits",
     "NodeInfo",
     "NotFound",
+    "QueueInfo",
     "State",
     "StoreFailure",
     "Unreachable",
     "WaitTimeout",
+    "Why",
 ]

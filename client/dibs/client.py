@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 import msgspec
@@ -11,7 +12,8 @@ from dibs import context
 from dibs.transport import Transport
 from dibs_shared import api
 from dibs_shared.errors import BadInput, WaitTimeout
-from dibs_shared.spec import JobSpec, make_spec
+from dibs_shared.options import check_word, read_duration
+from dibs_shared.spec import OPTIONS, JobSpec, make_spec
 
 _PROGRESS_SECONDS = 0.2
 
@@ -36,6 +38,12 @@ class Job:
     def logs(self) -> str:
         """The output so far. Bytes that are not UTF-8 become U+FFFD; `Client.output` keeps them."""
         return b"".join(chunk.data for chunk in self._client.output(self)).decode(errors="replace")
+
+    def why(self) -> api.Why:
+        return self._client.why(self)
+
+    def update(self, **options: Any) -> None:
+        self._client.update(self, options)
 
     def cancel(self) -> None:
         self._client.cancel(self)
@@ -98,6 +106,16 @@ class Client:
     def submit_specs(self, specs: list[JobSpec]) -> list[Job]:
         submission = api.Submission(specs, context.environment())
         return [Job(self, id) for id in self._call("POST", "/v1/jobs", api.Ids, submission, start=True).ids]
+
+    def dry_run(self, command: Sequence[Any], **options: Any) -> api.Why:
+        """What would become of the job if it were submitted now."""
+        return self.dry_run_specs(self.specs([{"command": command, **options}]))[0]
+
+    def dry_run_specs(self, specs: list[JobSpec]) -> list[api.Why]:
+        return self._call("POST", "/v1/jobs/dry-run", list[api.Why], api.Submission(specs), start=True)
+
+    def why(self, job: Id) -> api.Why:
+        return self._call("GET", f"/v1/jobs/{_name(job)}/why", api.Why)
 
     def job(self, id: int) -> Job:
         return Job(self, id)
@@ -185,6 +203,10 @@ class Client:
     def requeue(self, jobs: Ids = (), failed: bool = False, **filters: Any) -> list[int]:
         return self._change("requeue", api.Requeue, jobs, filters | {"failed": failed})
 
+    def update(self, jobs: Ids, options: Mapping[str, Any], **filters: Any) -> list[int]:
+        """Changes what waiting jobs ask for."""
+        return self._change("update", api.Update, jobs, filters | {"options": OPTIONS.read_all(options)})
+
     def _change(self, verb: str, kind: type[api.Selection], jobs: Ids, fields: dict[str, Any]) -> list[int]:
         try:
             request = msgspec.convert({"ids": _names(jobs), **fields}, kind)
@@ -196,6 +218,51 @@ class Client:
 
     def nodes(self) -> list[api.NodeInfo]:
         return self._call("GET", "/v1/nodes", list[api.NodeInfo])
+
+    def label_node(self, name: str, **changes: Any) -> None:
+        """Takes `labels`, `taint`, `resource` and `remove`."""
+        self._administer("nodes", name, "label", changes)
+
+    def drain_node(self, name: str, reason: str = "") -> None:
+        self._administer("nodes", name, "drain", {"reason": reason})
+
+    def resume_node(self, name: str) -> None:
+        self._administer("nodes", name, "resume")
+
+    def remove_node(self, name: str) -> None:
+        self._administer("nodes", name, "remove")
+
+    def queues(self) -> list[api.QueueInfo]:
+        return self._call("GET", "/v1/queues", list[api.QueueInfo])
+
+    def create_queue(self, name: str, **options: Any) -> None:
+        """Takes the options of `dibs queue create`. It starts a personal cluster that is down."""
+        self._administer("queues", name, "create", options)
+
+    def set_queue(self, name: str, **options: Any) -> None:
+        self._administer("queues", name, "set", options)
+
+    def open_queue(self, name: str) -> None:
+        self._administer("queues", name, "open")
+
+    def close_queue(self, name: str) -> None:
+        self._administer("queues", name, "close")
+
+    def delete_queue(self, name: str) -> None:
+        self._administer("queues", name, "delete")
+
+    def policy(self, /, **changes: Any) -> dict[str, Any]:
+        """Makes any changes given, and returns the policy."""
+        if changes:
+            self._call("POST", "/v1/policy", api.Ids, api.Settings(changes))
+        return self._call("GET", "/v1/policy", dict[str, Any])
+
+    def _administer(self, kind: str, name: str, verb: str, options: Mapping[str, Any] = {}) -> None:
+        check_word(name)
+        settings = api.Settings(
+            {key: read_duration(v) if isinstance(v, timedelta) else v for key, v in options.items()}
+        )
+        self._call("POST", f"/v1/{kind}/{_quote(name)}/{verb}", api.Ids, settings, start=verb == "create")
 
 
 def _name(job: Id) -> int | str:

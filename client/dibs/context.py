@@ -13,10 +13,13 @@ _SET_BY_DIBS = (
     "DIBS_ATTEMPT",
     "DIBS_NODE",
     "DIBS_CPUS",
-    "DIBS_CELL",
 )
 
 
+_SET_FOR_GANGS = (
+    *("DIBS_RANK", "DIBS_WORLD_SIZE", "DIBS_HOSTS"),
+    *("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"),
+)
 _last: tuple[dict[bytes, bytes], dict[str, str]] = ({}, {})
 
 
@@ -34,7 +37,13 @@ def _capture() -> dict[str, str]:
         variables = {to_wire(name): to_wire(value) for name, value in variables.items()}
     if variables.pop("DIBS_THREADS", None) == variables.get("OMP_NUM_THREADS", ""):
         del variables["OMP_NUM_THREADS"]
-    for name in ("", "DIBS_TOKEN", *_SET_BY_DIBS):
+    for name in (
+        "",
+        "DIBS_TOKEN",
+        "DIBS_STOP_FILE",
+        *_SET_BY_DIBS,
+        *_SET_FOR_GANGS * ("DIBS_RANK" in variables),
+    ):
         variables.pop(name, None)
     return variables
 

@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from dibs_shared.errors import BadInput
-from dibs_shared.spec import option_named, read_option
+from dibs_shared.spec import OPTIONS
 
 MAX_JOB_FILE_BYTES = 8 << 20
 MAX_LIST_BYTES = 200 << 20
@@ -51,14 +51,13 @@ def read_jobs(path: str) -> list[dict[str, Any]]:
 
 
 def _read_entry(name: str, value: Any) -> Any:
-    option_named(name)
     if name == "command" and isinstance(value, str):
         value = _split_command(value)
     elif name == "each" and isinstance(value, str):
         value = read_lines(value)
     elif name in ("cwd", "output") and isinstance(value, str):
         value = os.path.expanduser(value)
-    read_option(name, value)
+    OPTIONS.read(name, value)
     return value
 
 

@@ -10,14 +10,14 @@ from dibs.jobfile import read_file
 from dibs_shared.errors import BadInput
 
 MAX_DEPTH = 32
-MAX_VALUES = 2_000_000
+MAX_ALIASED_VALUES = 2_000_000
 
 
 class Table(dict[str, Any]):
     """A mapping that remembers the line of each key."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, path: str, line: int) -> None:
+        self.path, self.source = path, f"{path}, line {line}"
         self.lines: dict[str, int] = {}
 
     def convert(self, read: Callable[[str, Any], Any]) -> dict[str, Any]:
@@ -59,7 +59,7 @@ def _build(path: str, events: Any) -> list[Any]:
     open_items: list[list[tuple[Any, int]]] = [[]]
     openings: list[tuple[str | None, int, int]] = []
     anchors: dict[str | None, tuple[Any, int]] = {}
-    values = 0
+    values = aliased = 0
     for event in events:
         line, values = event.start_mark.line + 1, values + 1
         if isinstance(event, yaml.ScalarEvent):
@@ -69,7 +69,7 @@ def _build(path: str, events: Any) -> list[Any]:
             if event.anchor not in anchors:
                 raise BadInput(f"{path}, line {line}: *{event.anchor} names no anchor. Put it in quotes.")
             value, size = anchors[event.anchor]
-            values += size
+            values, aliased = values + size, aliased + size
         elif isinstance(event, yaml.CollectionStartEvent):
             open_items.append([])
             openings.append((event.anchor, line, values))
@@ -79,21 +79,23 @@ def _build(path: str, events: Any) -> list[Any]:
         elif isinstance(event, yaml.CollectionEndEvent):
             items, (anchor, line, before) = open_items.pop(), openings.pop()
             value = (
-                _table(path, items)
+                _table(path, line, items)
                 if isinstance(event, yaml.MappingEndEvent)
                 else [item for item, _ in items]
             )
             anchors[anchor] = value, values - before
         else:
             continue
-        if values > MAX_VALUES:
-            raise BadInput(f"{path}, line {line}: it has more values than the limit of {MAX_VALUES:,}.")
+        if aliased > MAX_ALIASED_VALUES:
+            raise BadInput(
+                f"{path}, line {line}: its aliases stand for more values than {MAX_ALIASED_VALUES:,}."
+            )
         open_items[-1].append((value, line))
     return [document for document, _ in open_items[0]]
 
 
-def _table(path: str, items: list[tuple[Any, int]]) -> Table:
-    table, inherited = Table(path), []
+def _table(path: str, first_line: int, items: list[tuple[Any, int]]) -> Table:
+    table, inherited = Table(path, first_line), []
     for (key, line), (value, _) in zip(items[::2], items[1::2], strict=True):
         if not isinstance(key, str):
             raise BadInput(f"{path}, line {line}: a key must be a word. Put text with braces in quotes.")

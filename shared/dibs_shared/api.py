@@ -1,7 +1,7 @@
 """Bodies of the HTTP API's requests and replies."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
@@ -67,6 +67,16 @@ class Requeue(Selection):
     failed: bool = False
 
 
+class Update(Selection):
+    options: dict[str, Any] = {}
+
+
+class Settings(Request):
+    """Changes to a queue, a node or the policy, as the command line takes them."""
+
+    options: dict[str, Any] = {}
+
+
 class Listing(Selection):
     all: bool = False
     newest_first: bool = False
@@ -122,6 +132,8 @@ class JobInfo(Struct, kw_only=True, gc=False):
     command: list[str]
     cpus: float
     mem: int
+    gpus: float
+    priority: int
     submitted_at: float
     started_at: float | None
     ended_at: float | None
@@ -153,8 +165,62 @@ class JobDetail(JobInfo, kw_only=True):
     signal: str
     grace: float
     output: str | None
+    tasks: int | None
+    min_tasks: int | None
+    per_node: int | None
+    within: str | None
+    resource: dict[str, str]
+    on: list[str]
+    tolerate: list[str]
+    node: str | None
+    best_effort: bool
+    no_preempt: bool
+    protected: bool
+    evicted_by: int | None
     refusals: dict[str, list[str]]  # For waiting tasks: each reason, with the nodes that gave it.
     attempts: list[AttemptInfo]  # A bounded number, chosen from the running and the failed first.
+
+
+class Why(Struct, kw_only=True):
+    """Why a job waits; or, from a dry run, what would become of it."""
+
+    id: int | None
+    state: State
+    reason: str | None
+    message: str
+    refusals: dict[str, int] = {}  # How many nodes gave each reason.
+    ahead: list[int] = []  # The first few.
+    ahead_count: int = 0
+    start_at: float | None = None  # When there should be room, by the running tasks' time limits.
+    nodes: list[str] = []  # Where it would start, or the nodes that are kept for it.
+    evicts: list[int] = []
+    changes: list[dict[str, Any]] = []  # Options for `dibs update`, each of which would start it now.
+    text: str = ""
+
+
+class QueueInfo(Struct, kw_only=True):
+    name: str
+    parent: str | None
+    state: str
+    weight: float
+    priority: int
+    reclaimable: bool
+    cap: dict[str, float]
+    guarantee: dict[str, float]
+    deserved: dict[str, float]  # As set, or else as its weight and the present demand give it.
+    used: dict[str, float]
+    waiting: dict[str, float]
+    share: float  # Its dominant share of the cluster.
+    past_use: float
+    jobs: int
+    users: list[str] | None
+    max_priority: int | None
+    max_time: str | None
+    max_job: dict[str, float]
+    default_cpus: float | None
+    default_mem: str | None
+    default_time: str | None
+    allow_protected: bool
 
 
 class JobPage(Struct):
@@ -189,6 +255,7 @@ class InputReceipt(Struct):
 class NodeInfo(Struct):
     name: str
     state: str
+    reason: str | None
     enforcement: str
     cpus: int
     cpus_requested: float
@@ -198,6 +265,11 @@ class NodeInfo(Struct):
     disk: int
     disk_free: int | None
     tasks: int
+    gpus: int
+    gpus_requested: float
+    labels: dict[str, str]
+    taints: list[str]
+    resources: dict[str, float]
 
 
 class Health(Struct):

@@ -11,6 +11,8 @@ from msgspec import Raw, Struct
 LINK_VERSION = 1
 # A shepherd gives back what it has not started by then, so a lease never holds work up for longer.
 LEASE_SECONDS = 0.3
+# Below the ports that Linux hands out by itself.
+GANG_PORTS = range(20_000, 32_000)
 
 Cause = Literal["oom", "timeout", "disk", "start-failed", "node-lost", "evicted"]
 
@@ -53,17 +55,31 @@ class Returned(Report, tag=3):
 TaskReport = Started | Ended | Returned
 
 
+class Gpu(Struct, frozen=True):
+    uuid: str
+    model: str = ""
+
+
 class Hardware(Struct, frozen=True):
     cpus: tuple[int, ...]
     mem: int
     disk: int
     enforcement: str
+    gpus: tuple[Gpu, ...] = ()
+    address: str = "127.0.0.1"  # Where tasks on other nodes reach this one.
 
 
 class Greeting(Struct):
     """What the first message holds in every version of the link."""
 
     version: int
+
+
+class Usage(Message):
+    mem_available: int
+    disk_free: int
+    disk_full: bool
+    ports: list[int]  # Some that are free, for gangs to meet at.
 
 
 class Hello(Message):
@@ -73,6 +89,7 @@ class Hello(Message):
     journal: str
     boot: str
     hardware: Hardware
+    usage: Usage
 
 
 class Reports(Message):
@@ -88,12 +105,6 @@ class Settled(Message):
     slot: int | None = None  # None for the whole node.
     running: list[int] = []
     intact: bool = True  # False if reports may have been lost.
-
-
-class Usage(Message):
-    mem_available: int
-    disk_free: int
-    disk_full: bool
 
 
 class Answer(Message):
@@ -125,10 +136,18 @@ class Acknowledged(Message):
     number: int
 
 
-class Limits(Struct, frozen=True):
+class Limits(Struct, frozen=True, omit_defaults=True, gc=False):
     pinned: tuple[int, ...]  # Empty for a task on the shared CPUs.
     millicpus: int
     mem: int
+    gpus: tuple[str, ...] = ()
+    idle: bool = False  # Runs only when nothing else wants the CPU.
+
+
+class Rendezvous(Struct, frozen=True):
+    address: str
+    port: int
+    hosts: str
 
 
 class Lease(Struct, gc=False):
@@ -140,6 +159,8 @@ class Lease(Struct, gc=False):
     spec: Raw  # A JobSpec.
     environment: int
     lines: list[str]
+    rendezvous: Rendezvous | None = None
+    local_rank: int = 0
 
 
 class Bind(Message):
@@ -161,7 +182,8 @@ class Evict(Message):
     slot: int
     lease: int
     position: int
-    cancel: bool  # With TERM instead of the job's own signal.
+    reason: Literal["cancelled", "requeued", "evicted"]  # A cancel sends TERM, the others the job's signal.
+    message: str = ""
 
 
 class Piece(Struct, array_like=True):

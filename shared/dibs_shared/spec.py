@@ -1,80 +1,30 @@
-"""What a job asks for. Each field is declared once, here, and becomes a command-line option, a job-file
-key, an SDK argument and a JSON field."""
+"""What a job asks for. Each option is declared once, here."""
 
 import os
+import re
 import signal as signals
-from collections.abc import Callable, Iterable, Mapping
-from datetime import timedelta
-from typing import Annotated, Any, NamedTuple
+from collections.abc import Mapping
+from typing import Annotated, Any
 
+import msgspec
 from msgspec import Struct
 
+from dibs_shared import options as kinds
 from dibs_shared.errors import BadInput
 from dibs_shared.indices import SINGLE, Indices, parse_array
-from dibs_shared.text import check_wire, fill, to_wire
+from dibs_shared.options import Kind, Option, Options, flag_of, read_count, read_number, read_text, read_words
+from dibs_shared.text import check_wire, fill
 from dibs_shared.units import parse_duration, parse_size
 
 MAX_COMMAND_BYTES = 2 << 20
 MAX_LINES = 1_000_000
 MAX_NAME_LENGTH = 200
 MAX_RETRIES = 1000
+MAX_GANG = 100_000
+# The grace is how long a victim can keep a claimant waiting.
+MAX_GRACE_SECONDS = 3600
 # Below this the kernel could take the shepherd, which is in the cgroup during the spawn, for the hog.
 MIN_MEM = 16 << 20
-
-
-class Kind(NamedTuple):
-    """`read` takes a value as a person or a program gives it; `check` judges what is in a spec."""
-
-    read: Callable[[Any], Any]
-    check: Callable[[Any], object]
-    repeats: bool = False
-
-
-class Option(NamedTuple):
-    kind: Kind
-    metavar: str  # Empty for a flag.
-    help: str
-
-
-def _read_text(value: Any) -> str:
-    if isinstance(value, str):
-        return to_wire(value)
-    if isinstance(value, bytes | os.PathLike):
-        return to_wire(os.fsdecode(value))
-    if isinstance(value, bool) or not hasattr(value, "__float__"):
-        raise BadInput(f"expected one word or number, not {value!r:.60}. If it is text, put it in quotes.")
-    return str(value)
-
-
-def _read_words(value: Any) -> list[str]:
-    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
-        raise BadInput(f"expected a list, such as ['a', 'b'], not {value!r:.60}.")
-    return [_read_text(word) for word in value]
-
-
-def _read_number(value: Any) -> float:
-    try:
-        return float(_read_text(value))
-    except ValueError:
-        raise BadInput(f"{value!r} is not a number. Write it like 4 or 0.5.") from None
-
-
-def _read_count(value: Any) -> int:
-    text = _read_text(value).strip()
-    if not text.isdecimal() or len(text) > 18:
-        raise BadInput(f"{text!r} is not a whole number. Write it like 3.")
-    return int(text)
-
-
-def _read_flag(value: Any) -> bool:
-    word = str(value).strip().lower()
-    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
-        raise BadInput(f"{value!r} is neither true nor false.")
-    return word in ("true", "yes", "on", "1")
-
-
-def _read_duration(value: Any) -> str:
-    return f"{value.total_seconds():f}s" if isinstance(value, timedelta) else _read_text(value)
 
 
 def _read_array(value: Any) -> str:
@@ -82,21 +32,21 @@ def _read_array(value: Any) -> str:
         if not value:
             raise BadInput("the range is empty.")
         return f"{value[0]}-{value[-1]}:{value.step}"
-    return ",".join(_read_words(value)) if isinstance(value, list | tuple) else _read_text(value)
+    return ",".join(read_words(value)) if isinstance(value, list | tuple) else read_text(value)
 
 
 def _read_jobs(value: Any) -> list[int]:
     given = value if isinstance(value, list | tuple | set) else [value]
-    words = [word for one in given for word in _read_text(getattr(one, "id", one)).replace(",", " ").split()]
+    words = [word for one in given for word in read_text(getattr(one, "id", one)).replace(",", " ").split()]
     if (given and not words) or not all(map(str.isdecimal, words)):
         raise BadInput(f"{' '.join(words)!r} is not the id of a whole job. Write it like 12, or 12,13.")
-    return list(map(_read_count, words))
+    return list(map(read_count, words))
 
 
 def _read_variables(value: Any) -> dict[str, str]:
     if isinstance(value, Mapping):
-        return {_read_text(name): _read_text(text) for name, text in value.items()}
-    pairs = [word.partition("=") for word in _read_words([value] if isinstance(value, str) else value)]
+        return {read_text(name): read_text(text) for name, text in value.items()}
+    pairs = [word.partition("=") for word in read_words([value] if isinstance(value, str) else value)]
     for name, equals, _ in pairs:
         if not equals:
             raise BadInput(f"{name!r} has no value. Write it like {name}=1.")
@@ -104,7 +54,7 @@ def _read_variables(value: Any) -> dict[str, str]:
 
 
 def _read_signal(value: Any) -> str:
-    return value.name[3:] if isinstance(value, signals.Signals) else _read_text(value)
+    return value.name[3:] if isinstance(value, signals.Signals) else read_text(value)
 
 
 def parse_signal(text: str) -> signals.Signals:
@@ -139,9 +89,34 @@ def _check_time(text: str) -> None:
         raise BadInput("a limit of zero would stop the job at once. Leave it out for no limit.")
 
 
-def _check_retries(retries: int) -> None:
-    if not 0 <= retries <= MAX_RETRIES:
-        raise BadInput(f"{retries} is out of range. Ask for 0 to {MAX_RETRIES}.")
+def _check_grace(text: str) -> None:
+    if parse_duration(text) > MAX_GRACE_SECONDS:
+        raise BadInput(f"{text} is over the limit of 1h.")
+
+
+def _check_gpus(gpus: float) -> None:
+    if not (0.001 <= gpus < 1 or (0 <= gpus <= 1024 and gpus == int(gpus))):
+        raise BadInput(
+            f"{gpus:g} will not do. Ask for a whole number, or a fraction of one card such as 0.5."
+        )
+
+
+def _read_selectors(value: Any) -> list[str]:
+    if isinstance(value, Mapping):
+        return [f"{read_text(key)}={','.join(kinds.read_several(values))}" for key, values in value.items()]
+    # A comma begins another selector only where a key follows it.
+    words = read_words([value] if isinstance(value, str) else value)
+    return [part for word in words for part in re.split(r",(?=[^,]*=)", word.replace(" ", ""))]
+
+
+def parse_selector(text: str) -> tuple[str, bool, list[str]]:
+    """The label, whether it must be among the values or must not, and the values."""
+    match = re.fullmatch(r"([^!=]+)(!?=)([^=]+)", text)
+    if not match:
+        raise BadInput(f"{text!r} is not a selector. Write it like rack=r1, rack!=r1 or rack=r1,r2.")
+    for word in (match[1], *match[3].split(",")):
+        kinds.check_word(word)
+    return match[1], match[2] == "=", match[3].split(",")
 
 
 def _check_name(name: str) -> None:
@@ -154,6 +129,20 @@ def _check_path(path: str) -> None:
     if not 0 < len(path) < 4096:
         raise BadInput(f"the path has {len(path)} characters. Use 1 to 4095.")
     check_wire(path)
+
+
+def _check_output(path: str) -> None:
+    _check_path(path)
+    if re.fullmatch(r"-|/dev/(std(in|out|err)|tty|fd/.*)|/proc/self/.*", path):
+        raise BadInput(
+            f"a job has no {path} of yours. Leave it out: `dibs run` and `dibs logs` print the output."
+        )
+
+
+def _check_own_variables(variables: dict[str, str]) -> None:
+    check_variables(variables)
+    if "CUDA_VISIBLE_DEVICES" in variables:
+        raise BadInput("dibs sets CUDA_VISIBLE_DEVICES to the cards that the task is given. Ask with --gpus.")
 
 
 def _check_lines(lines: list[str]) -> None:
@@ -177,50 +166,70 @@ def check_variables(variables: dict[str, str]) -> None:
     check_wire(whole)
 
 
-_COMMAND = Kind(_read_words, _check_command)
-_CPUS = Kind(_read_number, _check_cpus)
-_MEM = Kind(_read_text, _check_mem)
+CPUS = Kind(read_number, _check_cpus)
+MEM = Kind(read_text, _check_mem)
+TIME = Kind(kinds.read_duration, _check_time)
+_COMMAND = Kind(read_words, _check_command)
+_GPUS = Kind(read_number, _check_gpus)
 _ARRAY = Kind(_read_array, parse_array)
-_LINES = Kind(_read_words, _check_lines)
-_TIME = Kind(_read_duration, _check_time)
-_GRACE = Kind(_read_duration, parse_duration)
-_RETRIES = Kind(_read_count, _check_retries)
+_LINES = Kind(read_words, _check_lines)
+_GRACE = Kind(kinds.read_duration, _check_grace)
+_RETRIES = Kind(read_count, kinds.check_between(0, MAX_RETRIES))
+_TASKS = Kind(read_count, kinds.check_between(1, MAX_GANG))
 _JOBS = Kind(_read_jobs, _check_ids, repeats=True)
 _SIGNAL = Kind(_read_signal, parse_signal)
-_NAME = Kind(_read_text, _check_name)
-_VARIABLES = Kind(_read_variables, check_variables, repeats=True)
-_PATH = Kind(_read_text, _check_path)
-_FLAG = Kind(_read_flag, bool)
+_NAME = Kind(read_text, _check_name)
+_VARIABLES = Kind(_read_variables, _check_own_variables, repeats=True)
+_SELECTORS = Kind(_read_selectors, kinds.check_each(parse_selector, 32), repeats=True)
+_PATH = Kind(read_text, _check_path)
+_OUTPUT = Kind(read_text, _check_output)
+_FLAG, _WORD = kinds.FLAG, kinds.WORD
 
 
 class JobSpec(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     command: Annotated[list[str], Option(_COMMAND, "CMD...", "The program and its arguments.")]
+
     cpus: Annotated[
-        float, Option(_CPUS, "N", "Whole CPUs are pinned; a fraction shares the rest. Default 1.")
-    ] = 1.0
-    mem: Annotated[str | None, Option(_MEM, "SIZE", "Memory to reserve and enforce, such as 4G.")] = None
-    array: Annotated[
-        str | None, Option(_ARRAY, "RANGE", "A task for each index, such as 1-100:2%10. {} is the index.")
+        float | None, Option(CPUS, "N", "Whole CPUs are pinned; a fraction shares. Default 1.")
     ] = None
-    each: Annotated[
-        list[str] | None, Option(_LINES, "FILE", "A task for each line (- reads stdin). {} is the line.")
-    ] = None
-    time: Annotated[str | None, Option(_TIME, "TIME", "Stop a task after this long, such as 1h30m.")] = None
-    retries: Annotated[int, Option(_RETRIES, "N", "Run a failed task again, up to N times.")] = 0
+    mem: Annotated[str | None, Option(MEM, "SIZE", "Memory to reserve and enforce, such as 4G.")] = None
+    gpus: Annotated[float, Option(_GPUS, "N", "Whole cards, or a fraction of one.")] = 0
+    resource: Annotated[dict[str, str], Option(kinds.RESOURCES, "NAME=N", "A named resource.")] = {}
+    on: Annotated[list[str], Option(_SELECTORS, "KEY=VALUE", "Only nodes so labelled. Also != and a,b.")] = []
+    tolerate: Annotated[list[str], Option(kinds.WORDS, "KEY", "Nodes with this taint too.")] = []
+    node: Annotated[str | None, Option(_WORD, "NAME", "Only this node.")] = None
+
+    array: Annotated[str | None, Option(_ARRAY, "RANGE", "A task for each index {}, as in 1-100:2%10.")] = (
+        None
+    )
+    each: Annotated[list[str] | None, Option(_LINES, "FILE", "A task for each line {}. - reads stdin.")] = (
+        None
+    )
+    tasks: Annotated[int | None, Option(_TASKS, "N", "A gang: tasks that start together.")] = None
+    min_tasks: Annotated[int | None, Option(_TASKS, "M", "Start once this many can. Default: all.")] = None
+    per_node: Annotated[int | None, Option(_TASKS, "K", "This many of the gang on each node.")] = None
+    within: Annotated[str | None, Option(_WORD, "LABEL", "All on nodes with one value of this label.")] = None
+
+    queue: Annotated[str, Option(_WORD, "QUEUE", "Default: default.")] = "default"
+    priority: Annotated[int, Option(kinds.PRIORITY, "P", "Higher goes first; above 0 it may evict.")] = 0
+    best_effort: Annotated[bool, Option(_FLAG, "", "Use idle capacity, and be evicted first.")] = False
+    no_preempt: Annotated[bool, Option(_FLAG, "", "Never evict others.")] = False
+    protected: Annotated[bool, Option(_FLAG, "", "Never be evicted.")] = False
+    hold: Annotated[bool, Option(_FLAG, "", "Start nothing until `dibs release`.")] = False
     after: Annotated[list[int], Option(_JOBS, "ID", "Start once these jobs have succeeded.")] = []
     after_any: Annotated[list[int], Option(_JOBS, "ID", "Start once these jobs have ended.")] = []
     after_fail: Annotated[list[int], Option(_JOBS, "ID", "Start once these jobs have failed.")] = []
-    signal: Annotated[
-        str, Option(_SIGNAL, "NAME", "Sent at the time limit, or on a requeue. Default TERM.")
-    ] = "TERM"
+
+    time: Annotated[str | None, Option(TIME, "TIME", "Stop a task after this long, such as 1h30m.")] = None
+    retries: Annotated[int, Option(_RETRIES, "N", "Run a failed task again, up to N times.")] = 0
+    signal: Annotated[str, Option(_SIGNAL, "NAME", "Sent at the time limit or an eviction: TERM.")] = "TERM"
     grace: Annotated[str, Option(_GRACE, "TIME", "From that signal until the kill. Default 10s.")] = "10s"
+
     name: Annotated[str | None, Option(_NAME, "NAME", "Default: the program's name.")] = None
-    hold: Annotated[bool, Option(_FLAG, "", "Start nothing until `dibs release`.")] = False
     env: Annotated[dict[str, str], Option(_VARIABLES, "K=V", "Add to the submitter's environment.")] = {}
     cwd: Annotated[str, Option(_PATH, "DIR", "The working folder. Default: the current one.")] = "/"
-    output: Annotated[str | None, Option(_PATH, "PATH", "Write the output here. {} is the task's index.")] = (
-        None
-    )
+    output: Annotated[str | None, Option(_OUTPUT, "PATH", "Write the output here. {} is the index.")] = None
+
     # Set by the client, not by options.
     umask: int = 0o022
     split_stderr: bool = False
@@ -228,59 +237,56 @@ class JobSpec(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
 
     @property
     def indices(self) -> Indices:
+        if self.tasks:
+            return parse_array(f"0-{self.tasks - 1}")
         return parse_array(self.array) if self.array else SINGLE
+
+    @property
+    def is_single(self) -> bool:
+        return not (self.array or self.each or (self.tasks or 1) > 1)
+
+    @property
+    def cpu_count(self) -> float:
+        return (0.0 if self.best_effort else 1.0) if self.cpus is None else self.cpus
 
     def output_path(self, index: int) -> str | None:
         return self.output and os.path.join(self.cwd, fill(self.output, str(index)))
 
 
-OPTIONS: dict[str, Option] = {
-    name: hint.__metadata__[0]
-    for name, hint in JobSpec.__annotations__.items()
-    if hasattr(hint, "__metadata__")
-}
-_DEFAULTS = JobSpec([""])
-
-
-def flag_of(name: str) -> str:
-    return name if name == "command" else "--" + name.replace("_", "-")
-
-
-def option_named(key: str) -> Option:
-    if key not in OPTIONS:
-        import difflib
-
-        near = difflib.get_close_matches(str(key), OPTIONS, n=1, cutoff=0.5)
-        fix = f"Did you mean {near[0]!r}?" if near else f"The options are: {', '.join(OPTIONS)}."
-        raise BadInput(f"{key!r} is not a job option. {fix}")
-    return OPTIONS[key]
-
-
-def read_option(name: str, value: Any) -> Any:
-    kind = option_named(name).kind
-    try:
-        value = kind.read(value)
-        kind.check(value)
-    except BadInput as error:
-        raise BadInput(f"{flag_of(name)}: {error}") from None
-    return value
+OPTIONS = Options(JobSpec, "job")
+# What `dibs update` can change.
+CHANGEABLE = (
+    *(
+        "cpus",
+        "mem",
+        "gpus",
+        "resource",
+        "on",
+        "tolerate",
+        "node",
+        "tasks",
+        "min_tasks",
+        "per_node",
+        "within",
+    ),
+    *("queue", "priority", "best_effort", "no_preempt", "protected", "time", "retries", "name"),
+)
 
 
 def make_spec(options: Mapping[str, Any]) -> JobSpec:
     """A checked spec from options in any of the forms that people and programs give them."""
-    fields = {name: read_option(name, value) for name, value in options.items() if value is not None}
-    spec = JobSpec(fields.pop("command", None) or read_option("command", []), **fields)
+    fields = OPTIONS.read_all(options)
+    spec = JobSpec(fields.pop("command", None) or OPTIONS.read("command", []), **fields)
     _check_together(spec)
     return spec
 
 
 def check_spec(spec: JobSpec) -> None:
     """For a spec that arrived ready made."""
-    for name, option in OPTIONS.items():
-        value = getattr(spec, name)
-        if name == "command" or value != getattr(_DEFAULTS, name):
+    for name, value in msgspec.to_builtins(spec).items():  # Only what differs from the defaults.
+        if name in OPTIONS and value is not None:
             try:
-                option.kind.check(value)
+                OPTIONS[name].kind.check(value)
             except BadInput as error:
                 raise BadInput(f"{flag_of(name)}: {error}") from None
     if not spec.cwd.startswith("/"):
@@ -291,8 +297,14 @@ def check_spec(spec: JobSpec) -> None:
 
 
 def _check_together(spec: JobSpec) -> None:
-    if spec.array and spec.each:
-        raise BadInput("--array and --each cannot go together. Use one of them.")
+    if bool(spec.array) + bool(spec.each) + bool(spec.tasks) > 1:
+        raise BadInput("--array, --each and --tasks cannot go together. Use one of them.")
+    if (spec.min_tasks or spec.per_node or spec.within) and not spec.tasks:
+        raise BadInput("--min-tasks, --per-node and --within describe a gang. Give --tasks too.")
+    if (spec.min_tasks or 0) > (spec.tasks or 0):
+        raise BadInput(f"--min-tasks {spec.min_tasks} is more than --tasks {spec.tasks}. Lower it.")
+    if spec.best_effort and spec.protected:
+        raise BadInput("--best-effort work is there to be evicted, so it cannot be --protected. Drop one.")
     tasks = len(spec.each) if spec.each else spec.indices.size
     if spec.output and tasks > 1 and spec.output != os.devnull and spec.output_path(0) == spec.output_path(1):
         raise BadInput("--output: the tasks would overwrite each other. Put {} in it, as in out/{}.log.")

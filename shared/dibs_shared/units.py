@@ -70,3 +70,25 @@ def format_duration(seconds: float) -> str:
 
 def count_of(count: float, noun: str) -> str:
     return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"
+
+
+def parse_amount(resource: str, text: str) -> int:
+    """In the core's units: bytes of memory and disk, and thousandths of anything else."""
+    if resource in ("mem", "disk"):
+        return parse_size(text)
+    if not re.fullmatch(_NUMBER, text.strip()) or float(text) > 1e9:
+        raise BadInput(f"{text!r} is not an amount of {resource}. Write it like {resource}=4.")
+    return round(float(text) * 1000)
+
+
+def plain_amount(resource: str, amount: float) -> float:
+    """As JSON shows it."""
+    plain = amount if resource in ("mem", "disk") else amount / 1000
+    return int(plain) if plain == int(plain) else round(plain, 3)
+
+
+def describe_amount(resource: str, amount: float) -> str:
+    if resource in ("mem", "disk"):
+        return f"{format_size(amount)} of {'memory' if resource == 'mem' else resource}"
+    noun = {"cpus": "CPU", "gpus": "GPU"}.get(resource)
+    return count_of(round(amount / 1000, 3), noun) if noun else f"{amount / 1000:g} {resource}"

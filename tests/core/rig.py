@@ -1,16 +1,18 @@
 """The real core and store, with stand-in agents whose messages a test can delay, repeat and lose."""
 
-from collections import Counter, deque
+from collections import deque
 
 import msgspec
 
 from dibs_coordinator.core import events, scheduler
+from dibs_coordinator.core.admission import Admitter
 from dibs_coordinator.core.cluster import Cluster
-from dibs_coordinator.core.commands import make_job
 from dibs_coordinator.core.model import Node
+from dibs_coordinator.core.restoring import restore
 from dibs_coordinator.service.store import Store
 from dibs_shared import link
 from dibs_shared.spec import make_spec
+from tests.core.invariants import check_books
 
 GIB = 1 << 30
 
@@ -85,15 +87,16 @@ class Rig:
         self.store, self.seed = Store(folder / "store.db"), seed
         self.store.db.execute("PRAGMA synchronous = OFF")
         self.cluster, self.now = Cluster(seed), 0.0
-        self.agents, self.jobs, self.starts = {}, {}, []
+        self.agents, self.jobs, self.starts, self.evicted = {}, {}, [], set()
 
     def add_node(self, name, cpus, mem=64 * GIB):
         agent = self.agents[name] = Agent(self, name, cpus, mem)
         agent.connect()
         return agent
 
-    def submit(self, **options):
-        job = make_job(len(self.jobs) + 1, "user", make_spec({"command": ["true"], **options}), self.now)
+    def submit(self, user="user", **options):
+        spec = make_spec({"command": ["true"], **options})
+        job = Admitter(self.cluster).admit(len(self.jobs) + 1, spec, user, True, self.now)
         self.handle(
             events.Submitted([job], {id: one.outcome for id, one in self.jobs.items() if one.outcome})
         )
@@ -105,6 +108,7 @@ class Rig:
             effects = scheduler.decide(self.cluster, self.now)
             self.store.save(effects)
             self.jobs.update(effects.jobs)
+            self.evicted |= {job.id for job in effects.jobs.values() if job.evicted_by}
             binds = [(slot.node, (slot, list(map(copy, leases)))) for slot, leases in effects.binds.values()]
             for node, command in binds + effects.commands:
                 if self.agents[node].connected:
@@ -131,7 +135,7 @@ class Rig:
 
     def reloaded(self):
         cluster = Cluster(self.seed, self.cluster.last_id)
-        self.store.load(cluster)
+        restore(cluster, self.store.load(), self.now)
         return cluster
 
     def restart(self):
@@ -146,21 +150,17 @@ class Rig:
 
     def check(self):
         """Recounts everything from the tasks, and compares the core with a reload of the store."""
-        cluster, nodes = self.cluster, self.cluster.nodes
-        for row, slots in enumerate(nodes.slots):
-            limits = [slot.limits for slot in slots.values()]
-            assert (
-                sum(one.millicpus for one in limits) == nodes.requested_millicpus[row] <= nodes.millicpus[row]
-            )
-            assert sum(one.mem for one in limits) == nodes.requested_mem[row] <= nodes.mem[row]
-            assert max(Counter(cpu for one in limits for cpu in one.pinned).values(), default=1) == 1
-        for occupancy in cluster.slots.values():
-            assert 0 < occupancy.tasks == sum(lease.size for lease in occupancy.leases.values())
-        for job in cluster.jobs.values():
-            positions = [at for span in cluster.spans_of(job.id) for at in range(span.first, span.stop)]
-            assert 0 < job.unfinished == len(positions) == len(set(positions))
-            assert len(cluster.leases_of.get(job.id, ())) <= (job.at_once or job.size)
+        cluster = self.cluster
+        check_books(cluster)
         again = self.reloaded()
+        check_books(again)
+        assert {id: one.slot for id, one in again.slots.items()} == {
+            id: one.slot for id, one in cluster.slots.items()
+        }
+        assert (again.lines.by_job.keys(), again.policy) == (cluster.lines.by_job.keys(), cluster.policy)
+        for name, queue in cluster.queues.by_name.items():
+            reloaded = again.queues.by_name[name]
+            assert (reloaded.spec, reloaded.past, reloaded.jobs) == (queue.spec, queue.past, queue.jobs)
         assert (again.jobs, again.leases) == (cluster.jobs, cluster.leases)
         assert {job: sorted(spans) for job, spans in again.waiting.items()} == {
             job: sorted(spans) for job, spans in cluster.waiting.items()

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from dibs_coordinator.core import events
+from dibs_shared.settings import QueueSpec
 from tests.core.rig import GIB, Rig
 
 
@@ -13,6 +14,14 @@ def random_job(rig, chance):
     options = {"cpus": chance.choice([0, 0.5, 1, 1, 1, 2]), "mem": chance.choice([None, None, "3G"])}
     options["array"] = chance.choice([None, "1-5", "1-60", "1-60%2"])
     options["retries"] = chance.choice([0, 0, 2])
+    options |= {
+        "user": chance.choice("uv"),
+        "queue": chance.choice("pq"),
+        "priority": chance.choice([0, 0, 0, 2]),
+    }
+    options |= {"time": chance.choice([None, "1m", "1h"]), "best_effort": chance.random() < 0.1}
+    if chance.random() < 0.3:
+        options |= {"array": None, "mem": None, "cpus": 1, "tasks": 3, "min_tasks": chance.choice([1, 2, 3])}
     if rig.jobs and chance.random() < 0.2:
         options[chance.choice(["after", "after_any", "after_fail"])] = chance.choice(list(rig.jobs))
     return options
@@ -25,7 +34,9 @@ def step(rig, chance):
     if roll < 0.05 or not job:
         rig.submit(**random_job(rig, chance))
     elif roll < 0.06:
-        rig.handle(events.Cancelled(job.id, chance.choice([None, chance.randrange(job.size)])))
+        rig.handle(
+            events.Cancelled(job.id, None if job.gang else chance.choice([None, chance.randrange(job.size)]))
+        )
     elif roll < 0.08:
         rig.handle(events.Held(job.id, not job.held))
     elif roll < 0.085:
@@ -49,6 +60,7 @@ def step(rig, chance):
 @pytest.mark.parametrize("seed", range(30))
 def test_every_task_ends_and_no_attempt_starts_twice(seed, tmp_path):
     rig, chance = Rig(tmp_path, seed), random.Random(seed)
+    rig.handle(events.QueuesChanged([QueueSpec("p", cap={"cpus": "4"}), QueueSpec("q")]))
     for name in "ab":
         rig.add_node(name, cpus=chance.choice([2, 3]), mem=4 * GIB)
     for _ in range(600):
@@ -60,9 +72,18 @@ def test_every_task_ends_and_no_attempt_starts_twice(seed, tmp_path):
     for job in list(rig.cluster.jobs):
         rig.handle(events.Held(job, False))
     for _ in range(3000):
+        rig.now += 0.1
+        rig.handle(events.PolicyChanged(rig.cluster.policy))
+        if not rig.cluster.jobs:
+            break
         rig.finish_running()
     assert not (rig.cluster.jobs or rig.cluster.slots or rig.cluster.dependents)
     assert max(Counter(rig.starts).values()) == 1
-    assert all(attempt <= 1 + rig.jobs[job].retries for job, _, attempt in rig.starts)
+    # Whatever ran again had failed with a retry left, or was recorded as evicted, or its gang was.
+    excused = "reason IN ('evicted', 'requeued') OR state = 'failed'"
+    for job, position, attempt in rig.starts:
+        query = f"SELECT count(*) FROM attempts WHERE job = ? AND (position = ? OR ?) AND ({excused})"
+        is_gang = rig.jobs[job].gang is not None
+        assert attempt <= 1 + rig.store.one(query, job, position, is_gang) or (is_gang and job in rig.evicted)
     started = Counter(job for job, _ in {start[:2] for start in rig.starts})
     assert all(job.succeeded <= started[job.id] for job in rig.jobs.values())

@@ -1,6 +1,6 @@
 import pytest
 
-from dibs_coordinator.core.waiting import Explainer
+from dibs_coordinator.core.why import Explainer
 from dibs_shared.errors import NeverFits
 from tests.core.rig import GIB, Rig
 
@@ -32,7 +32,7 @@ def test_a_request_for_nothing_fits_a_full_node(rig):
 def test_pinning_never_leaves_fractions_too_few_cpus(rig):
     rig.add_node("a", cpus=4)
     rig.submit(cpus=2.5)
-    assert (rig.nodes_of(rig.submit(cpus=2)), rig.nodes_of(rig.submit(cpus=1))) == ([], ["a"])
+    assert (rig.nodes_of(rig.submit(cpus=1)), rig.nodes_of(rig.submit(cpus=1))) == (["a"], [])
 
 
 def test_every_node_has_its_reason_for_refusing(rig):
@@ -61,7 +61,7 @@ def test_an_array_fills_a_thousand_nodes_evenly(rig):
     for number in range(1000):
         rig.add_node(f"n{number}", cpus=4)
     rig.submit(array="1-3000")
-    assert set(rig.cluster.nodes.requested_millicpus) == {3000}
+    assert set(rig.cluster.nodes.free["cpus"]) == {1000}
 
 
 def test_a_long_chain_fails_without_recursion(rig):

@@ -156,7 +156,8 @@ def test_a_tree_outlives_the_agent_and_is_all_gone_once_shown_as_cancelled(clust
 
 
 def test_when_a_shepherd_dies_its_task_is_killed_and_a_retry_applies(client, tmp_path):
-    script = "[ $DIBS_ATTEMPT = 2 ] && exit; (setsid sleep 1000 & echo $! > orphan); echo $PPID $$ > pids; sleep 1000"
+    script = "[ $DIBS_ATTEMPT = 2 ] && exit; (env -i setsid sleep 1000 & echo $! > orphan); "
+    script += "echo $PPID $$ > pids; exec env -i sleep 1000"
     job = client.submit(["sh", "-c", script], retries=1)
     shepherd, task = until(lambda: lines(tmp_path / "pids"))[0].split()
     cells = [line.split(":")[2] for line in lines(Path(f"/proc/{task}/cgroup")) if ":memory:" in line]

@@ -1,10 +1,15 @@
 """Without the right to make cgroups: CPU affinity, and a watch on memory."""
 
 import os
+import resource
 from contextlib import suppress
 
-from dibs_agent.cells.base import MARKER, Cell, counters, descendants, read
+from dibs_agent.cells.base import Cell, counters, descendants, read
 from dibs_shared.link import Limits
+
+# Linux has not enforced this limit since 2.4, but every descendant inherits it, through setsid and `env -i`
+# too. A value of the cell's own therefore marks its processes.
+_RLIMIT_LOCKS = 10
 
 
 class AffinityCell(Cell):
@@ -19,12 +24,20 @@ class AffinityCell(Cell):
                     with suppress(OSError):
                         os.sched_setaffinity(int(thread), cpus)
 
+    @property
+    def _mark(self) -> int:
+        return int.from_bytes(self.name.encode()[-12:]) % (1 << 61) + (1 << 61)
+
+    def move_in(self) -> None:
+        with suppress(ValueError):
+            resource.setrlimit(_RLIMIT_LOCKS, (self._mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+
     def strays(self) -> list[int]:
-        mark, found = b"%s=%s\0" % (MARKER, self.name.encode()), []
+        found = []
         for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
             with suppress(OSError):
-                if mark in read(f"/proc/{pid}/environ"):
-                    found += [pid, *descendants(pid)]
+                if resource.prlimit(pid, _RLIMIT_LOCKS)[0] == self._mark and read(f"/proc/{pid}/cmdline"):
+                    found.append(pid)  # A zombie has no command line.
         return found
 
     def memory_used(self) -> int:

@@ -10,9 +10,6 @@ from msgspec import Struct
 
 from dibs_shared.link import Limits
 
-# Every task carries this variable, set to its cell's name.
-MARKER = b"DIBS_CELL"
-
 
 class Cell(Struct, tag=True, dict=True):
     name: str

@@ -64,6 +64,11 @@ def _quota_us(limits: Limits) -> int | None:
     return None if limits.pinned or not limits.millicpus else limits.millicpus * _PERIOD_US // 1000
 
 
+def _cpu_terms(limits: Limits) -> tuple[int | None, int]:
+    """Its quota, and its weight in thousandths of a CPU."""
+    return _quota_us(limits), 0 if limits.idle else limits.millicpus
+
+
 class V1Cell(_CgroupCell):
     """Each field is the folder, in that controller's tree, that the cell is made in."""
 
@@ -86,9 +91,9 @@ class V1Cell(_CgroupCell):
     def limit(self, shepherd: int, limits: Limits, cpus: tuple[int, ...], before: Limits | None) -> None:
         memory, cpuset, cpu = self.folders()
         write(f"{cpuset}/cpuset.cpus", ",".join(map(str, cpus)))
-        if before is None or before.millicpus != limits.millicpus:
+        if before is None or _cpu_terms(before) != _cpu_terms(limits):
             write(f"{cpu}/cpu.cfs_quota_us", _quota_us(limits) or -1)
-            write(f"{cpu}/cpu.shares", max(2, limits.millicpus * 1024 // 1000))
+            write(f"{cpu}/cpu.shares", max(2, _cpu_terms(limits)[1] * 1024 // 1000))
         if before is None or before.mem != limits.mem:
             # The limit with swap may never be below the one without. Not every kernel counts swap.
             with suppress(FileNotFoundError):
@@ -118,9 +123,9 @@ class V2Cell(_CgroupCell):
     def limit(self, shepherd: int, limits: Limits, cpus: tuple[int, ...], before: Limits | None) -> None:
         (folder,) = self.folders()
         write(f"{folder}/cpuset.cpus", ",".join(map(str, cpus)))
-        if before is None or before.millicpus != limits.millicpus:
+        if before is None or _cpu_terms(before) != _cpu_terms(limits):
             write(f"{folder}/cpu.max", f"{_quota_us(limits) or 'max'} {_PERIOD_US}")
-            write(f"{folder}/cpu.weight", min(10_000, max(1, limits.millicpus // 10)))
+            write(f"{folder}/cpu.weight", min(10_000, max(1, _cpu_terms(limits)[1] // 10)))
         if before is None or before.mem != limits.mem:
             write(f"{folder}/memory.max", limits.mem or "max")
             with suppress(FileNotFoundError):

@@ -7,8 +7,7 @@ from functools import lru_cache
 
 from msgspec import msgpack
 
-from dibs_agent.cells.base import MARKER
-from dibs_shared.link import Lease
+from dibs_shared.link import Lease, Limits
 from dibs_shared.spec import JobSpec
 from dibs_shared.text import fill, printable, to_bytes
 
@@ -27,7 +26,8 @@ def _as_bytes(variables: dict[str, str]) -> dict[bytes, bytes]:
 class Launch:
     """What the tasks of one lease have in common."""
 
-    def __init__(self, lease: Lease, environment: bytes, node: str, cell: str) -> None:
+    def __init__(self, lease: Lease, environment: bytes, node: str, limits: Limits, stop_file: str) -> None:
+        self.stop_file, self.limits = stop_file, limits
         self.lease, self.spec = lease, _decode_spec(lease.spec)
         spec = self.spec
         self.indices, self.cwd = spec.indices, to_bytes(spec.cwd)
@@ -36,13 +36,20 @@ class Launch:
         )
         if b"OMP_NUM_THREADS" not in variables:
             # The second tells a client inside the task that the first is not the user's own.
-            variables[b"OMP_NUM_THREADS"] = variables[b"DIBS_THREADS"] = b"%d" % max(1, math.ceil(spec.cpus))
+            variables[b"OMP_NUM_THREADS"] = variables[b"DIBS_THREADS"] = b"%d" % max(
+                1, math.ceil(spec.cpu_count)
+            )
         variables[b"DIBS_JOB_ID"] = b"%d" % lease.job
         variables[b"DIBS_ATTEMPT"] = b"%d" % lease.attempt
         variables[b"DIBS_NODE"] = node.encode()
-        variables[b"DIBS_CPUS"] = b"%g" % spec.cpus
-        variables[b"CUDA_VISIBLE_DEVICES"] = b""
-        variables[MARKER] = cell.encode()
+        variables[b"DIBS_CPUS"] = b"%g" % spec.cpu_count
+        variables[b"CUDA_VISIBLE_DEVICES"] = ",".join(limits.gpus).encode()
+        variables[b"DIBS_STOP_FILE"] = os.fsencode(stop_file)
+        if meeting := lease.rendezvous:
+            gang = {"RANK": lease.first, "WORLD_SIZE": spec.tasks, "LOCAL_RANK": lease.local_rank}
+            gang |= {"DIBS_RANK": lease.first, "DIBS_WORLD_SIZE": spec.tasks, "MASTER_PORT": meeting.port}
+            variables |= _as_bytes({name: str(value) for name, value in gang.items()})
+            variables |= _as_bytes({"DIBS_HOSTS": meeting.hosts, "MASTER_ADDR": meeting.address})
 
     def prepare(self, position: int) -> list[bytes]:
         """Sets the task's own variables, and returns its arguments."""

@@ -42,7 +42,7 @@ class _Queued(Struct, gc=False):
 class Shepherd:
     def __init__(self, assignment: Assignment, listener: socket.socket) -> None:
         self._root, self._node, self._cell = assignment.root, assignment.node, assignment.cell
-        self._journal = Journal(assignment.folder)
+        self._journal, self._stop_file = Journal(assignment.folder), f"{assignment.folder}/stop.json"
         self._listener, self._inbox = listener, bytearray()
         self._agent: socket.socket | None = None
         self._queue: deque[_Queued] = deque()
@@ -111,10 +111,11 @@ class Shepherd:
         queued.next += 1
         if queued.next == lease.stop:
             self._queue.popleft()
-        if not self._launch or self._launch.lease is not lease:
-            self._launch = Launch(lease, queued.environment, self._node, self._cell.name)
         assert self._bind
-        task = self._task = Task(self._launch, position, self._cell, self._bind.limits.mem)
+        if not self._launch or self._launch.lease is not lease:
+            where = self._node, self._bind.limits, self._stop_file
+            self._launch = Launch(lease, queued.environment, *where)
+        task = self._task = Task(self._launch, position, self._cell)
         task.prepare(self._root, self._node)
         self._journal.append(link.Started(lease.id, position, task.started_at, task.output_offset))
         if not task.finished:
@@ -225,7 +226,8 @@ class Shepherd:
             self._give_back()
         elif isinstance(message, link.Evict):
             if task and (task.launch.lease.id, task.position) == (message.lease, message.position):
-                task.stop("evicted", number=signal.SIGTERM if message.cancel else None)
+                number = signal.SIGTERM if message.reason == "cancelled" else None
+                task.stop("evicted", message.message, number, message.reason)
         elif isinstance(message, link.Watch):
             if task and task.launch.lease.job == message.job:
                 self._watch = message

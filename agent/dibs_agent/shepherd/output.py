@@ -1,6 +1,8 @@
 """Carries a task's output from a pipe to a file. A task that prints nothing costs no file."""
 
+import errno
 import os
+import time
 from contextlib import suppress
 
 from dibs_agent.layout import DISK_RESERVE
@@ -10,7 +12,7 @@ _CHECK_EVERY_BYTES = 1 << 20
 
 
 def open_for_append(path: str | bytes, flags: int, file_mode: int, folder_mode: int) -> int:
-    # Without O_NONBLOCK, a named pipe that nobody reads would hang the shepherd.
+    # Without O_NONBLOCK, a named pipe or a terminal that nobody reads would hang the shepherd.
     flags |= os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
     try:
         return os.open(path, flags, file_mode)
@@ -24,7 +26,7 @@ class Output:
         """`file` is the user's own --output; without it the output is kept at `path`."""
         self.path, self._file, self._kept = path, file, file is None
         self.written = 0
-        self.problem = ""
+        self.problem, self._unwritten = "", b""
         # The shepherd holds the writing end too, so the task's exit wakes it once and not twice.
         self.reader, self.writer = os.pipe()
         os.set_blocking(self.reader, False)
@@ -37,19 +39,25 @@ class Output:
         except BlockingIOError:
             return False
         if not self.problem:
-            try:
-                self._write(data)
-            except OSError as error:
-                self.problem = f"Its output could not be written to {self.path}: {error.strerror}."
+            self._unwritten += data
+            self._try_writing(give_up=len(self._unwritten) > _CHECK_EVERY_BYTES)
         return True
 
-    def _write(self, data: bytes) -> None:
+    def _try_writing(self, give_up: bool) -> None:
+        """A little output waits in memory while the disk is full, so that this does not kill a quiet task."""
+        try:
+            self._write()
+        except OSError as error:
+            if give_up or error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EAGAIN):
+                self.problem = f"Its output could not be written to {self.path}: {error.strerror}."
+
+    def _write(self) -> None:
         if self._file is None:
             self._file = open_for_append(self.path, os.O_TRUNC, 0o600, 0o700)
-        while data:
-            count = os.write(self._file, data)
+        while self._unwritten:
+            count = os.write(self._file, self._unwritten)
             self.written += count
-            data = data[count:]
+            self._unwritten = self._unwritten[count:]
         if self._kept and self.written >= self._next_check:
             self._next_check += _CHECK_EVERY_BYTES
             disk = os.fstatvfs(self._file)
@@ -63,6 +71,10 @@ class Output:
         for _ in range(32):
             if not self.pump():
                 break
+        while self._unwritten and not self.problem:
+            # The journal is on the kept output's disk, so the task's end would have to wait for room anyway.
+            time.sleep(0.5 * self._kept)
+            self._try_writing(give_up=not self._kept)
         os.close(self.reader)
         os.close(self.writer)
         if self._file is not None:

@@ -4,6 +4,9 @@ import math
 import os
 import signal
 import time
+from contextlib import suppress
+
+from msgspec import json
 
 from dibs_agent.cells import AffinityCell, AnyCell
 from dibs_agent.cells.base import descendants, send_signal
@@ -22,12 +25,14 @@ _FIRST_SAMPLE_SECONDS = 0.05
 _WATCH_SECONDS = 0.2
 _SLOWEST_SAMPLE_SECONDS = 10.0
 _KILL_AGAIN_SECONDS = 0.05
+_OWN_UMASK = 0o077
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 class Task:
-    def __init__(self, launch: Launch, position: int, cell: AnyCell, mem: int) -> None:
-        self.launch, self.position, self._cell, self._mem = launch, position, cell, mem
+    def __init__(self, launch: Launch, position: int, cell: AnyCell) -> None:
+        self.launch, self.position, self._cell, self._mem = launch, position, cell, launch.limits.mem
+        self._was_told = False
         self.started_at = time.monotonic()
         self.outputs: list[Output] = []
         self.input: Input | None = None
@@ -54,12 +59,14 @@ class Task:
                 None, f"Cannot enter the folder {folder} on node {node}: {error.strerror}. Check --cwd."
             )
             return
-        os.umask(spec.umask)
         path = spec.output and spec.output_path(launch.indices.index_at(self.position))
         try:
             if path:
-                file = open_for_append(to_bytes(path), os.O_TRUNC * (lease.attempt == 1), 0o666, 0o777)
-                os.set_blocking(file, True)
+                os.umask(spec.umask)
+                try:
+                    file = open_for_append(to_bytes(path), os.O_TRUNC * (lease.attempt == 1), 0o666, 0o777)
+                finally:
+                    os.umask(_OWN_UMASK)
                 self.output_offset = os.fstat(file).st_size
                 self.outputs.append(Output(printable(path), file))
             else:
@@ -83,6 +90,7 @@ class Task:
         if b"/" not in arguments[0]:
             os.putenv(b"PATH", launch.variables.get(b"PATH", os.defpath))  # It searches the caller's.
         try:
+            os.umask(launch.spec.umask)
             self._cell.enter()
             self._pid = os.posix_spawnp(
                 arguments[0],
@@ -92,10 +100,13 @@ class Task:
                 setsid=True,
                 setsigdef=_IGNORED_BY_PYTHON,
             )
+            if launch.limits.idle:
+                _make_idle(self._pid)
         except OSError as error:
             self._fail(*explain_spawn_failure(error, arguments[0], node))
         finally:
             self._cell.leave()
+            os.umask(_OWN_UMASK)
             if self.input:
                 os.close(self.input.reader)
 
@@ -110,18 +121,28 @@ class Task:
     def due_at(self) -> float:
         return min(self._time_up_at, self._kill_at, self._sample_at)
 
-    def stop(self, cause: Cause, message: str = "", number: int | None = None) -> None:
+    def stop(self, cause: Cause, message: str = "", number: int | None = None, reason: str = "") -> None:
         """Signals the whole tree, and kills it after the grace. Without a number, sends the job's signal."""
         spec = self.launch.spec
         if number == signal.SIGKILL:
             self._kill_at = 0
         elif self._kill_at == math.inf:
+            self._tell(reason or cause, message, parse_duration(spec.grace))
             pids = descendants(os.getpid())
             send_signal(pids, number or parse_signal(spec.signal))
             send_signal(pids, signal.SIGCONT)  # A stopped process would never see it.
             self._kill_at = time.monotonic() + parse_duration(spec.grace)
         if self._cause is None and self._status is None:
             self._cause, self._message = cause, message
+
+    def _tell(self, reason: str, message: str, grace: float) -> None:
+        """Before the signal, so that its handler finds the file."""
+        notice = {"reason": reason, "message": message, "grace": grace, "kill_at": time.time() + grace}
+        self._was_told = True
+        with suppress(OSError):
+            with open(f"{self.launch.stop_file}.new", "wb") as file:
+                file.write(json.encode(notice) + b"\n")
+            os.replace(file.name, self.launch.stop_file)
 
     def reap(self) -> None:
         """The shepherd is a subreaper, so having no children means that the whole tree is gone."""
@@ -170,6 +191,9 @@ class Task:
     def finish(self, killed_for_memory: bool) -> Ended:
         seconds, sizes = time.monotonic() - self.started_at, [0, 0]
         cause, message = self._cause, self._message
+        if self._was_told:
+            with suppress(OSError):
+                os.unlink(self.launch.stop_file)
         if killed_for_memory and cause != "evicted":
             cause, message = "oom", self._out_of_memory()
         for stream, output in enumerate(self.outputs):
@@ -179,3 +203,10 @@ class Task:
                 cause, message = "disk", output.problem
         used = self._cpu_seconds, self._peak_mem or None, sizes[0], sizes[1]
         return Ended(self.launch.lease.id, self.position, seconds, self._status, cause, message, *used)
+
+
+def _make_idle(pid: int) -> None:
+    """posix_spawn cannot set this policy, and the shepherd could not leave it again without root."""
+    for process in (pid, *descendants(pid)):
+        with suppress(OSError):
+            os.sched_setscheduler(process, os.SCHED_IDLE, os.sched_param(0))

@@ -7,8 +7,10 @@ import click
 
 from dibs.cli import display
 from dibs.cli.main import complain
+from dibs.cli.params import given, params_for
 from dibs.client import Client
 from dibs_shared.errors import BadInput
+from dibs_shared.spec import CHANGEABLE, OPTIONS
 from dibs_shared.units import count_of
 
 
@@ -55,3 +57,24 @@ requeue = _command(
     "Run jobs or tasks again, stopping them first if need be.\n\n\b\nExample:\n  dibs requeue --failed 12",
 )
 requeue.params.append(click.Option(["--failed"], is_flag=True, help="Only the tasks that failed."))
+
+
+@click.command(params=params_for(OPTIONS, CHANGEABLE, negatable=True))
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option("--user", metavar="USER", help="The jobs of this user.")
+@display.json_option
+def update(ids: tuple[str, ...], user: str | None, as_json: bool, **options: Any) -> None:
+    """Change what waiting jobs ask for. Without ids, --queue and --name choose the jobs instead.
+
+    \b
+    Example:
+      dibs update 12 --cpus 2 --time 30m
+    """
+    filters = given({"user": user} | ({} if ids else {name: options.pop(name) for name in ("queue", "name")}))
+    if not ids and not filters:
+        raise BadInput("Say which jobs: by id, or with --user, --queue or --name.")
+    changed = Client().update(ids, given(options), **filters)
+    if as_json:
+        display.print_json({"ids": changed})
+    elif not ids:
+        complain(f"Changed {count_of(len(changed), 'job')}.")

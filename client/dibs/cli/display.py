@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 import msgspec
 
-from dibs_shared.api import AttemptInfo, Chunk, JobInfo
+from dibs_shared.api import AttemptInfo, Chunk, JobInfo, Why
 from dibs_shared.text import printable
 from dibs_shared.units import format_duration
 
@@ -60,6 +60,13 @@ def print_fields(fields: dict[str, object]) -> None:
     width = max(map(len, given))
     for name, value in given.items():
         print(f"{name:{width}}  {printable(str(value))}")
+
+
+def print_why(why: Why, as_json: bool) -> None:
+    if as_json:
+        print_json(why)
+    else:
+        print("\n".join(map(printable, why.text.splitlines())))
 
 
 def id_of(job: JobInfo) -> str:

@@ -13,8 +13,10 @@ from dibs_shared.text import printable
 
 COMMANDS = {
     "submitting": ("run", "submit"),
-    "watching": ("wait", "ls", "show", "logs", "nodes"),
-    "changing": ("cancel", "hold", "release", "requeue"),
+    "watching": ("wait", "ls", "show", "why", "logs", "nodes"),
+    "changing": ("cancel", "hold", "release", "requeue", "update"),
+    "admin": ("queue", "node", "policy"),
+    "simulating": ("simulate",),
     "services": ("up", "down", "coordinator", "agent"),
 }
 

@@ -1,5 +1,6 @@
 """Commands that start and stop the cluster. The only place where the client reaches the other packages."""
 
+import itertools
 import logging
 import os
 import re
@@ -36,7 +37,7 @@ def up() -> None:
       DIBS_HOME=/scratch/dibs dibs up
     """
     home = _personal_home()
-    lifecycle.up(home)
+    lifecycle.up(home, cpus=os.sched_getaffinity(0))
     for node in Client().nodes():
         has = f"{count_of(node.cpus, 'CPU')}, {format_size(node.mem)}, {node.enforcement}"
         complain(f"Node {node.name} is {node.state}: {has}.")
@@ -59,12 +60,18 @@ def down(force: bool) -> None:
         complain(f"No cluster is up in {home.path}.")
         return
     try:
-        # The pause is forgotten if the coordinator restarts, so it is asked for until nothing runs.
-        while client.transport.call("POST", "/v1/shutdown", api.Ids, api.Shutdown(force)).ids:
+        # The pause lapses by itself, so it is asked for until nothing runs.
+        for look in itertools.count():
+            if not (
+                running := client.transport.call("POST", "/v1/shutdown", api.Ids, api.Shutdown(force)).ids
+            ):
+                break
             if not any(node.tasks for node in client.nodes() if node.state != "silent") and not _agent_due(
                 home
             ):
                 break
+            if look == 20:
+                complain(f"Waiting for {count_of(len(running), 'job')} to stop, at most for the grace.")
             time.sleep(0.05)
     except (Unreachable, StoreFailure) as error:
         if not force:

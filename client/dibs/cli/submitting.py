@@ -12,35 +12,25 @@ from typing import Any
 
 import click
 
+from dibs.cli import params as cli_params
 from dibs.cli.main import complain
 from dibs.client import Client, Job
 from dibs_shared.api import State
-from dibs_shared.errors import BadInput, DibsError
-from dibs_shared.spec import OPTIONS, JobSpec, flag_of
+from dibs_shared.errors import BadInput, DibsError, Unreachable
+from dibs_shared.spec import OPTIONS, JobSpec
 
 _EXPLAIN_WAIT_AFTER_SECONDS = 1.0
 
 
 def job_command(function: Callable[..., int | None]) -> click.Command:
-    params: list[click.Parameter] = [
-        click.Option(
-            [flag_of(name)],
-            metavar=option.metavar,
-            is_flag=not option.metavar,
-            multiple=option.kind.repeats,
-            default=() if option.kind.repeats else None,
-            help=option.help,
-        )
-        for name, option in OPTIONS.items()
-        if name != "command"
-    ]
+    params = cli_params.params_for(OPTIONS, list(OPTIONS)[1:])
     params.append(click.Option(["-f", "--file"], metavar="JOB.yaml", help="A job file. Options override it."))
     params.append(click.Argument(["command"], nargs=-1, type=click.UNPROCESSED, metavar="-- CMD..."))
     return click.command(params=params, context_settings={"allow_interspersed_args": False})(function)
 
 
 def _specs(client: Client, file: str | None, options: dict[str, Any]) -> list[JobSpec]:
-    given = {name: value for name, value in options.items() if value not in (None, (), False)}
+    given = cli_params.given(options)
     if file is None and "each" not in given:
         return client.specs([given])
     from dibs import jobfile
@@ -69,7 +59,7 @@ def _joined_variables(job: dict[str, Any], given: dict[str, Any]) -> dict[str, A
 
 
 @job_command
-def submit(file: str | None, as_json: bool, **options: Any) -> None:
+def submit(file: str | None, as_json: bool, dry_run: bool, **options: Any) -> None:
     """Queue a job and print its id.
 
     \b
@@ -79,7 +69,14 @@ def submit(file: str | None, as_json: bool, **options: Any) -> None:
       dibs submit -f job.yaml
     """
     client = Client()
-    for job in client.submit_specs(_specs(client, file, options)):
+    specs = _specs(client, file, options)
+    if dry_run:
+        from dibs.cli import display
+
+        for why in client.dry_run_specs(specs):
+            display.print_why(why, as_json)
+        return
+    for job in client.submit_specs(specs):
         print(f'{{"id": {job.id}}}' if as_json else job.id)
     if home := client.transport.home:
         with suppress(FileNotFoundError), open(home.notice) as file_of_notice:
@@ -87,6 +84,9 @@ def submit(file: str | None, as_json: bool, **options: Any) -> None:
                 complain(notice)
 
 
+submit.params.append(
+    click.Option(["--dry-run"], is_flag=True, help="Only say where and when it would start.")
+)
 submit.params.append(click.Option(["--json", "as_json"], is_flag=True, help='Print {"id": 12}.'))
 
 
@@ -103,7 +103,7 @@ def run(file: str | None, **options: Any) -> int:
     if others:
         raise BadInput(f"{file} holds {len(others) + 1} jobs, but `run` takes one. Use `dibs submit`.")
     spec.split_stderr = True
-    spec.takes_input = not (spec.array or spec.each) and _has_input()
+    spec.takes_input = spec.is_single and _has_input()
 
     interruption = _Interruption()
     job = interruption.job = client.submit_specs([spec])[0]
@@ -118,17 +118,21 @@ def run(file: str | None, **options: Any) -> int:
             stream = sys.stderr.buffer if chunk.stderr else sys.stdout.buffer
             stream.write(chunk.data)
             stream.flush()
+        ended = job.wait()
+    except Unreachable as error:
+        raise Unreachable(
+            f"{error} Job {job.id} is kept: do not submit it again; see `dibs show {job.id}`."
+        ) from None
     except OSError as error:
         job.cancel()
         if not isinstance(error, BrokenPipeError):
             raise
         os._exit(128 + signal.SIGPIPE)
-    ended = job.wait()
 
     if ended.state is State.CANCELLED:
         complain(f"Job {job.id} was cancelled.")
         return 128 + (interruption.number or signal.SIGTERM)
-    if ended.state is State.FAILED and (ended.reason != "exit" or spec.array or spec.each):
+    if ended.state is State.FAILED and (ended.reason != "exit" or not spec.is_single):
         complain(f"Job {job.id} failed ({ended.reason}). {ended.message}")
     return 0 if ended.state is State.SUCCEEDED else ended.exit_code or 1
 

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -10,6 +11,7 @@ from dibs.cli import display
 from dibs.cli.main import complain
 from dibs.client import Client
 from dibs_shared.api import JobDetail, JobInfo, Progress, State
+from dibs_shared.options import flag_of
 from dibs_shared.text import printable
 from dibs_shared.units import count_of, format_duration, format_size
 
@@ -85,11 +87,29 @@ def ls(ids: tuple[str, ...], limit: int | None, as_json: bool, **filters: Any) -
         display.print_json(jobs)
         return
     display.print_table(
-        ("ID", "NAME", "USER", "STATE", "REASON", "CPUS", "MEM", "TIME", "TASKS"),
+        (
+            "ID",
+            "NAME",
+            "USER",
+            "QUEUE",
+            "STATE",
+            "REASON",
+            "PRIORITY",
+            "CPUS",
+            "MEM",
+            "GPUS",
+            "TIME",
+            "TASKS",
+        ),
         (
             (
-                *(display.id_of(job), display.short(job.name, 30), job.user, job.state, _reason(job)),
-                *(f"{job.cpus:g}", (job.mem and format_size(job.mem)) or None),
+                *(display.id_of(job), display.short(job.name, 30), job.user, job.queue),
+                *(job.state, _reason(job), job.priority or None),
+                *(
+                    f"{job.cpus:g}",
+                    (job.mem and format_size(job.mem)) or None,
+                    f"{job.gpus:g}" if job.gpus else None,
+                ),
                 *(display.run_time(job), display.tasks_of(job)),
             )
             for job in jobs
@@ -126,6 +146,24 @@ def show(id: str, env: bool, as_json: bool) -> None:
         print("\n".join(printable(f"{name}={value}") for name, value in sorted(shown.items())))
 
 
+def _other_options(job: JobDetail) -> Iterator[str]:
+    for name in (
+        "per_node",
+        "within",
+        "resource",
+        "on",
+        "tolerate",
+        "node",
+        "best_effort",
+        "no_preempt",
+        "protected",
+    ):
+        value = getattr(job, name)
+        values = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else value
+        for one in values if isinstance(values, list) else [values] * bool(values):
+            yield flag_of(name) if one is True else f"{flag_of(name)} {one}"
+
+
 def _print_job(job: JobDetail) -> None:
     conditions = {"succeeds": job.after, "ends": job.after_any, "fails": job.after_fail}
     display.print_fields(
@@ -138,7 +176,11 @@ def _print_job(job: JobDetail) -> None:
             "tasks": display.tasks_of(job),
             "command": display.short(shlex.join(job.command), 2000),
             "folder": job.cwd,
+            "queue": job.queue + (f", priority {job.priority}" if job.priority else ""),
             "array": job.array,
+            "gang": job.tasks and f"{job.tasks} tasks, at least {job.min_tasks or job.tasks} at once",
+            "gpus": f"{job.gpus:g}" if job.gpus else None,
+            "other options": " ".join(_other_options(job)),
             "cpus": f"{job.cpus:g}",
             "mem": format_size(job.mem) if job.mem else None,
             "time limit": job.time and format_duration(job.time),
@@ -159,17 +201,49 @@ def _print_job(job: JobDetail) -> None:
     if job.attempts:
         print()
         display.print_table(
-            ("TASK", "ATTEMPT", "STATE", "REASON", "EXIT", "NODE", "PINNED", "TIME", "CPU TIME", "PEAK MEM"),
+            (
+                "TASK",
+                "ATTEMPT",
+                "STATE",
+                "REASON",
+                "EXIT",
+                "NODE",
+                "PINNED",
+                "TIME",
+                "CPU TIME",
+                "PEAK MEM",
+                "NOTE",
+            ),
             (
                 (
-                    *(one.task if job.array else None, one.attempt, one.state, one.reason, one.exit_code),
+                    *(
+                        one.task if job.array or job.tasks else None,
+                        one.attempt,
+                        one.state,
+                        one.reason,
+                        one.exit_code,
+                    ),
                     *(one.node, ",".join(map(str, one.pinned)), display.run_time(one)),
                     None if one.cpu_seconds is None else format_duration(one.cpu_seconds),
                     one.peak_mem and format_size(one.peak_mem),
+                    one.message if one.reason == "evicted" else None,
                 )
                 for one in job.attempts
             ),
         )
+
+
+@click.command()
+@click.argument("id")
+@display.json_option
+def why(id: str, as_json: bool) -> None:
+    """Say what holds a job, who is ahead, when it should start, and what would start it now.
+
+    \b
+    Example:
+      dibs why 12
+    """
+    display.print_why(Client().why(id), as_json)
 
 
 @click.command()

@@ -27,6 +27,8 @@ def keep(home: Home) -> int:
     if not locks.take(home.lock("keeper")):
         return 0
     locks.keep_from_cleaning(home.folder)
+    with suppress(OSError), open(home.wanted) as cpus:
+        os.sched_setaffinity(0, map(int, cpus.read().split()))
     dibs = [sys.executable, "-P", "-m", "dibs"]
     commands = {"coordinator": [*dibs, "coordinator"], "agent": [*login.own_scope(), *dibs, "agent"]}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)

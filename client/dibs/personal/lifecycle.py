@@ -20,6 +20,7 @@ from dibs_shared.api import Health
 from dibs_shared.errors import Conflict, Unreachable
 
 START_SECONDS = 180
+_MAX_CPUS = 8192
 
 
 def health(home: Home) -> Health | None:
@@ -40,6 +41,8 @@ def revive(home: Home, start: bool, reached: bool) -> None:
     wanted = os.path.exists(home.wanted)
     if is_kept(home) or (not wanted and locks.holder(home.lock("coordinator")) is not None):
         return
+    if os.environ.get("DIBS_STOP_FILE", "").startswith(f"{home.folder}/"):
+        return  # Started from one of its own tasks, a cluster would be confined with that task and die with it.
     if not (wanted or start):
         if reached and os.path.exists(home.socket):
             return  # A coordinator that was started by hand has died, and may be started again.
@@ -47,8 +50,8 @@ def revive(home: Home, start: bool, reached: bool) -> None:
     up(home, f"dibs: {'bringing back your' if wanted else 'starting a'} personal cluster in {home.path}")
 
 
-def up(home: Home, announcement: str = "") -> None:
-    """Returns when jobs can run."""
+def up(home: Home, announcement: str = "", cpus: set[int] | None = None) -> None:
+    """Returns when jobs can run. Without `cpus`, a cluster that is brought back has those that it had."""
     home.create()
     keeper = None
     try:
@@ -58,6 +61,10 @@ def up(home: Home, announcement: str = "") -> None:
                 claim(home)
                 if announcement:
                     print(announcement, file=sys.stderr, flush=True)
+                if cpus or not os.path.exists(home.wanted):
+                    Path(home.wanted).write_text(
+                        " ".join(map(str, _unless_all(cpus or os.sched_getaffinity(0))))
+                    )
                 keeper = _start_keeper(home)
             deadline = time.monotonic() + START_SECONDS
             while not ((now := health(home)) and now.nodes_up):
@@ -76,12 +83,16 @@ def up(home: Home, announcement: str = "") -> None:
         keeper.returncode = 0  # It is meant to outlive this process, so Python need not warn of that.
 
 
+def _unless_all(cpus: set[int]) -> set[int]:
+    """So that CPUs that are added to the machine are used."""
+    return set(range(_MAX_CPUS)) if len(cpus) == os.cpu_count() else cpus
+
+
 def _start_keeper(home: Home) -> subprocess.Popen[bytes]:
     # In a login's scope the keeper also keeps the user's systemd alive, and with it the agent's scope.
     scope = login.own_scope() if login.manager_outlives_logins() or login.is_under_user_manager() else []
     Path(home.last_error).unlink(missing_ok=True)
     Path(home.notice).write_text(login.logout_warning(scoped=bool(scope)))
-    Path(home.wanted).touch()
     inherited = {name: os.environ[name] for name in context.environment().keys() & os.environ.keys()}
     with open(home.log, "ab") as log:
         return subprocess.Popen(

@@ -1,15 +1,40 @@
-"""The core's state, and the few moves that keep its indexes and its saved form in step."""
+"""The core's state, and the moves of waiting tasks that keep its indexes and its saved form in step."""
 
-from collections.abc import Iterable, Iterator
-from heapq import heappop, heappush
+from collections.abc import Iterator
+from functools import lru_cache
+from heapq import heapify, heappop, heappush
 from random import Random
+from typing import TYPE_CHECKING
 
 from dibs_coordinator.core.effects import Effects
-from dibs_coordinator.core.lines import Lines
-from dibs_coordinator.core.model import Job, Node, Slot, Span
-from dibs_coordinator.core.nodes import Nodes
+from dibs_coordinator.core.filters import Eligibility
+from dibs_coordinator.core.lines import Lines, Together
+from dibs_coordinator.core.model import Ask, Job, Slot, Span
+from dibs_coordinator.core.nodes import Host, Nodes
 from dibs_coordinator.core.pace import Pace
-from dibs_shared.link import Limits, Recall
+from dibs_coordinator.core.queues import Holder, Queues
+from dibs_shared.settings import Policy
+from dibs_shared.units import parse_duration
+
+if TYPE_CHECKING:
+    from dibs_coordinator.core.reservation import Reservation
+
+NEVER = float("inf")
+
+
+@lru_cache(maxsize=4096)
+def shared_copy(ask: Ask) -> Ask:
+    """Equal asks become one object, which is smaller, and works out its hash and amounts once."""
+    return ask
+
+
+class Backlog(list[Span]):
+    """A job's tasks that have no slot, as a heap."""
+
+    __slots__ = ("tasks",)
+
+    def __init__(self) -> None:
+        self.tasks = 0
 
 
 class Occupancy:
@@ -24,49 +49,65 @@ class Occupancy:
         self.progress_at = now
         self.recalled = False
 
+    @property
+    def first(self) -> Span:
+        return next(iter(self.leases.values()))
+
 
 class Cluster:
-    def __init__(self, seed: int = 0, last_id: int = 0) -> None:
+    def __init__(self, seed: int = 0, last_id: int = 0, leasing: bool = True) -> None:
         self.now = 0.0
         self.chance = Random(seed)
         self.last_id = last_id  # Of spans and slots.
-        self.paused = False
+        self.paused_until = -NEVER
         self.effects = Effects()
+        self.round_due = False
+        self.wake_at = NEVER  # When a round is due though nothing has happened.
 
-        self.nodes = Nodes()
+        self.nodes, self.queues = Nodes(), Queues()
+        self.eligible, self.lines = Eligibility(self.nodes), Lines(self.queues)
+        self.set_policy(Policy())
+
         self.jobs: dict[int, Job] = {}  # Ended jobs leave when their effects are taken.
-        self.waiting: dict[int, list[Span]] = {}  # A heap for each job that has tasks without a slot.
-        self.leases_of: dict[int, dict[int, Span]] = {}  # By job.
-        self.leases: dict[int, Span] = {}
-        self.slots: dict[int, Occupancy] = {}
+        self.waiting: dict[int, Backlog] = {}
         self.dependents: dict[int, set[int]] = {}
-        self.lines = Lines()
+        self.leases: dict[int, Span] = {}
+        self.leases_of: dict[int, dict[int, Span]] = {}  # By job.
 
-        self.pace = Pace()
+        self.slots: dict[int, Occupancy] = {}
+        self.endings: list[tuple[float, int]] = []  # The slots that have a time limit, soonest first.
+        self.best_effort: dict[int, Slot] = {}  # Those that hold something.
+        self.deferred: dict[int, Occupancy] = {}
+        self.leaving: dict[int, Slot] = {}
+        self.evict_at: dict[int, float] = {}  # Slots of short tasks get a moment to empty by themselves.
+        self.claims_from = 0.0  # Searching for victims in vain is dear, so it pauses the search.
+
+        self.target: int | None = None  # As the last round left it.
+        self.reservation: Reservation | None = None
+
+        self.pace = Pace(leasing)
         self.hungry: dict[int, Occupancy] = {}  # Slots of short tasks that may have room for more.
         self.deep: dict[int, Occupancy] = {}  # Slots that were given more than one task.
-        self.newest_leased_job = 0
-        self.claims_changed = False  # Since the last round, room came free or an earlier job came back.
-        self.round_due = False
+        self.claims_changed = False  # Since the last round, room came free or a line has a new head.
 
-    def restore(
-        self, nodes: Iterable[Node], jobs: Iterable[Job], slots: Iterable[Slot], spans: Iterable[Span]
-    ) -> None:
-        """Takes up saved records; spans come in the order of their ids. Every node is silent at first."""
-        for node in nodes:
-            self.nodes.register(node)
-        self.jobs = {job.id: job for job in jobs}
-        for slot in slots:
-            self._occupy(slot).recalled = True
-        for span in spans:
-            if span.slot is None:
-                heappush(self.waiting.setdefault(span.job, []), span)
-            else:
-                self._index_lease(span, self.slots[span.slot])
-        for job in self.jobs.values():
-            for parent in job.unmet:
-                self.dependents.setdefault(parent, set()).add(job.id)
-            self.update_line(job)
+    @property
+    def paused(self) -> bool:
+        return self.now < self.paused_until
+
+    def set_policy(self, policy: Policy) -> None:
+        self.policy = policy
+        self.queues.half_life = parse_duration(policy.half_life)
+
+    def standing(self, holder: Holder) -> float:
+        """Lower goes first: what it holds now, plus what it has used."""
+        return holder.share + holder.past_at(self.now, self.queues.half_life) if self.policy.fair else 0
+
+    def standing_in_trial(self, holder: Holder) -> float:
+        share = self.queues.share_of(holder, self.queues.totals)
+        return self.standing(holder) + share - holder.share if self.policy.fair else 0
+
+    def wake(self, at: float) -> None:
+        self.wake_at = min(self.wake_at, at)
 
     def new_id(self) -> int:
         self.last_id += 1
@@ -83,6 +124,16 @@ class Cluster:
         assert lease.slot is not None
         return self.slots[lease.slot]
 
+    def slots_of(self, job: int) -> list[Occupancy]:
+        return [self.slot_of(lease) for lease in self.leases_of.get(job, {}).values()]
+
+    def host_of(self, slot: Slot) -> Host:
+        return self.nodes.hosts[self.nodes.rows[slot.node]]
+
+    def add_job(self, job: Job) -> None:
+        self.jobs[job.id] = job
+        self.queues.by_name[job.ask.queue].jobs += 1
+
     def changed(self, job: Job) -> None:
         self.effects.jobs[job.id] = job
         self.update_line(job)
@@ -91,96 +142,89 @@ class Cluster:
         # A lease runs one task at a time, so counting leases bounds the running tasks.
         return 0 < job.at_once <= len(self.leases_of.get(job.id, ()))
 
-    def update_line(self, job: Job) -> None:
-        if job.id in self.waiting and not (job.held or job.unmet or self.at_limit(job)):
-            self.lines.add(job)
-            self.round_due = True
-        else:
-            self.lines.discard(job)
+    def update_line(self, job: Job, since: float | None = None) -> None:
+        backlog, gang = self.waiting.get(job.id), job.gang
+        if (
+            not backlog
+            or job.held
+            or job.unmet
+            or (gang and gang.stopping)
+            or (job.at_once and self.at_limit(job))
+        ):
+            self.lines.discard(job.id)
+            return
+        tasks, together = backlog.tasks, None
+        if job.at_once:
+            tasks = min(tasks, job.at_once - len(self.leases_of.get(job.id, ())))
+        elif gang and backlog[0].first < gang.minimum:
+            least = sum(max(0, min(span.stop, gang.minimum) - span.first) for span in backlog)
+            together = Together(least, gang.per_node, gang.within)
+        elif gang and (gang.per_node or gang.within):
+            together = Together(1, gang.per_node, gang.within, joins=job.id)
+        if job.id not in self.lines.by_job:
+            self.claims_changed = True
+        self.lines.put(job.id, job.ask, together, tasks, self.now if since is None else since)
+        self.round_due = True
 
     def put_in_line(self, job: Job, first: int, stop: int, attempt: int = 1, failures: int = 0) -> None:
         if first < stop:
-            span = Span(self.new_id(), job.id, first, stop, attempt, failures)
-            heappush(self.waiting.setdefault(job.id, []), span)
-            self.effects.spans[span.id] = span
-            self.note_claim(job)
+            self.last_id += 1
+            span = self.effects.spans[self.last_id] = Span(
+                self.last_id, job.id, first, stop, attempt, failures
+            )
+            self.add_waiting(span)
 
-    def note_claim(self, job: Job) -> None:
-        if job.id < self.newest_leased_job:
-            self.claims_changed = True
+    def add_waiting(self, span: Span) -> None:
+        backlog = self.waiting.get(span.job)
+        if backlog is None:
+            backlog = self.waiting[span.job] = Backlog()
+        heappush(backlog, span)
+        backlog.tasks += span.stop - span.first
+
+    def take_waiting(self, job: int, slot: int, most: int) -> Span:
+        """Splits a lease off the job's first waiting tasks."""
+        backlog, spans = self.waiting[job], self.effects.spans
+        span, self.last_id = backlog[0], self.last_id + 1
+        stop = min(span.stop, span.first + most)
+        lease = spans[self.last_id] = Span(
+            self.last_id, job, span.first, stop, span.attempt, span.failures, slot
+        )
+        backlog.tasks -= stop - span.first
+        span.first = stop
+        spans[span.id] = span if stop < span.stop else None
+        if stop == span.stop:
+            heappop(backlog)
+            if not backlog:
+                del self.waiting[job]
+        return lease
+
+    def drop_waiting(self, job: int, only: Span | None = None) -> list[Span]:
+        backlog = self.waiting.pop(job, Backlog())
+        dropped = [only] if only else list(backlog)
+        if only and len(backlog) > 1:
+            backlog.remove(only)
+            heapify(backlog)
+            backlog.tasks -= only.size
+            self.waiting[job] = backlog
+        for span in dropped:
+            self.effects.spans[span.id] = None
+        return dropped
 
     def room_grew(self) -> None:
-        self.lines.room_grew()
         self.claims_changed = self.round_due = True
 
-    def open_slot(self, job: Job, row: int) -> Occupancy:
-        limits = Limits(self.nodes.choose_cpus(row, job.shape.pinned_cpus), *job.shape)
-        slot = Slot(self.new_id(), self.nodes.records[row].name, job.user, limits)
-        self.effects.slots[slot.id] = slot
-        return self._occupy(slot)
-
-    def _occupy(self, slot: Slot) -> Occupancy:
-        self.nodes.reserve(slot)
-        occupancy = self.slots[slot.id] = Occupancy(slot, self.now)
-        return occupancy
-
-    def grant(self, job: Job, occupancy: Occupancy, most: int) -> None:
-        """Leases the job's first waiting tasks to the slot."""
-        heap, slot, spans = self.waiting[job.id], occupancy.slot, self.effects.spans
-        span = heap[0]
-        stop = min(span.stop, span.first + most)
-        lease = Span(self.new_id(), job.id, span.first, stop, span.attempt, span.failures, slot.id)
-        span.first = stop
-        spans[span.id], spans[lease.id] = span if span.size else None, lease
-        if not span.size:
-            heappop(heap)
-            if not heap:
-                del self.waiting[job.id]
-        self._index_lease(lease, occupancy)
-        self.effects.binds.setdefault(slot.id, (slot, []))[1].append(lease)
-        if occupancy.tasks > 1:
-            self.deep[slot.id] = occupancy
-            self.newest_leased_job = max(self.newest_leased_job, job.id)
-        self.update_line(job)
-
-    def _index_lease(self, lease: Span, occupancy: Occupancy) -> None:
-        self.leases[lease.id] = occupancy.leases[lease.id] = lease
-        self.leases_of.setdefault(lease.job, {})[lease.id] = lease
-        occupancy.tasks += lease.size
-
-    def shrink(self, lease: Span, first: int, stop: int) -> None:
-        """Leaves the lease these positions. An empty lease goes, and so does a slot without leases."""
-        occupancy = self.slot_of(lease)
-        occupancy.tasks -= lease.size - (stop - first)
-        lease.first, lease.stop = first, stop
-        self.effects.spans[lease.id] = lease if first < stop else None
-        if first < stop:
-            return
-        del self.leases[lease.id], occupancy.leases[lease.id], self.leases_of[lease.job][lease.id]
-        if not self.leases_of[lease.job]:
-            del self.leases_of[lease.job]
-        if not occupancy.leases:
-            slot = occupancy.slot
-            self.stop_leasing(occupancy)
-            del self.slots[slot.id]
-            self.nodes.release(slot)
-            self.effects.slots[slot.id] = None
-            self.room_grew()
-
-    def stop_leasing(self, occupancy: Occupancy) -> None:
-        occupancy.recalled = True
-        self.hungry.pop(occupancy.slot.id, None)
-        self.deep.pop(occupancy.slot.id, None)
-
-    def recall(self, occupancy: Occupancy) -> None:
-        """Asks for the unstarted tasks back. They stay leased until the shepherd confirms it."""
-        if not occupancy.recalled:
-            self.stop_leasing(occupancy)
-            self.effects.commands.append((occupancy.slot.node, Recall(occupancy.slot.id)))
+    def rules_changed(self) -> None:
+        """Nodes, queues or the policy have changed, so whatever was worked out from them is void."""
+        self.reservation = None
+        self.room_grew()
 
     def take_effects(self) -> Effects:
         effects, self.effects = self.effects, Effects()
         for job in effects.jobs.values():
             if job.ended_at is not None:
                 del self.jobs[job.id]
+        effects.past_use = [
+            holder.past for holder in self.queues.changed if holder.past.queue in self.queues.by_name
+        ]
+        self.queues.changed.clear()
         return effects

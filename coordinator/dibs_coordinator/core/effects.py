@@ -1,7 +1,8 @@
 """What the core asks its caller to do: first save the changes, then send the commands."""
 
-from dibs_coordinator.core.model import Attempt, Finished, Job, Node, Slot, Span
+from dibs_coordinator.core.model import Attempt, Finished, Job, Node, PastUse, Slot, Span
 from dibs_shared.link import Evict, Recall
+from dibs_shared.settings import Policy, QueueSpec
 
 
 class Effects:
@@ -9,9 +10,13 @@ class Effects:
         self.jobs: dict[int, Job] = {}
         self.spans: dict[int, Span | None] = {}  # None for one that is gone.
         self.slots: dict[int, Slot | None] = {}
-        self.nodes: dict[str, Node] = {}
+        self.nodes: dict[str, Node | None] = {}
+        self.queues: dict[str, QueueSpec | None] = {}
+        self.past_use: list[PastUse] = []
+        self.policy: Policy | None = None
         self.attempts: list[Attempt] = []
         self.never_ran: list[Finished] = []
+        self.regrouped: dict[int, int] = {}  # Gangs that start again, and with which attempt.
 
         self.binds: dict[int, tuple[Slot, list[Span]]] = {}
         self.commands: list[tuple[str, Recall | Evict]] = []

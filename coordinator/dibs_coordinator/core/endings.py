@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from dibs_coordinator.core.cluster import Cluster
+from dibs_coordinator.core import gangs, slots
+from dibs_coordinator.core.cluster import Cluster, Occupancy
 from dibs_coordinator.core.model import Condition, Failure, Finished, Job, Span
 from dibs_shared.api import State
 
@@ -13,24 +14,64 @@ def end_unrun(cluster: Cluster, job: Job, span: Span, first: int, stop: int, sta
 
 
 def end_waiting(cluster: Cluster, job: Job, state: State) -> None:
-    for span in cluster.waiting.pop(job.id, ()):
-        cluster.effects.spans[span.id] = None
+    for span in cluster.drop_waiting(job.id):
         end_unrun(cluster, job, span, span.first, span.stop, state)
+    cluster.round_due = True
+
+
+def withdraw(cluster: Cluster, occupancy: Occupancy) -> None:
+    """Takes back the slot's unstarted tasks: at once if they were never sent, else by asking."""
+    if occupancy.slot.deferred is None:
+        slots.recall(cluster, occupancy)
+    elif occupancy.leases:
+        take_back(cluster, occupancy.first, occupancy.first.first)
+
+
+def stop_all(cluster: Cluster, job: Job) -> None:
+    """For a job whose tasks have been given a fate."""
+    for lease in list(cluster.leases_of.get(job.id, {}).values()):
+        withdraw(cluster, cluster.slot_of(lease))
+        if lease.size:
+            slots.stop_if_doomed(cluster, lease)
+
+
+def take_back(cluster: Cluster, lease: Span, first: int) -> None:
+    """The lease's tasks from `first` on never started, so this costs them no retry."""
+    if first >= lease.stop:
+        return
+    job, stop, slot = cluster.jobs[lease.job], lease.stop, cluster.slot_of(lease).slot
+    fate = slots.fate_of(cluster, lease, -1)
+    if job.gang and not fate and slot.deferred is None and not slot.eviction:
+        slots.bind_again(cluster, lease)  # The other ranks are waiting for it.
+        return
+    slots.shrink(cluster, lease, lease.first, first)
+    if fate == "cancel":
+        end_unrun(cluster, job, lease, first, stop, State.CANCELLED)
+        return
+    for position, fate in sorted((lease.fates or {}).items()):
+        if first <= position < stop and fate == "cancel":
+            cluster.put_in_line(job, first, position, lease.attempt, lease.failures)
+            end_unrun(cluster, job, lease, position, position + 1, State.CANCELLED)
+            first = position + 1
+    cluster.put_in_line(job, first, stop, lease.attempt, lease.failures)
 
 
 def settle(cluster: Cluster, job: Job) -> None:
     """Records a change to the job. If that was its end, passes the news down the chain of dependents."""
+    if job.gang and job.gang.stopping == "requeue" and not job.cancelling and job.id not in cluster.leases_of:
+        gangs.regroup(cluster, job, job.gang)
     cluster.changed(job)
     ended = [] if job.unfinished or job.ended_at is not None else [job]
     while ended:
         parent = ended.pop()
         parent.ended_at, outcome = cluster.now, parent.outcome
         assert outcome
+        parent.is_target = False
+        cluster.queues.by_name[parent.ask.queue].jobs -= 1
         _forget_dependencies(cluster, parent)
         for child in [cluster.jobs[id] for id in sorted(cluster.dependents.pop(parent.id, ()))]:
             if child.unfinished:
                 _judge(cluster, child, parent.id, outcome)
-                cluster.note_claim(child)
                 cluster.changed(child)
                 if not child.unfinished:
                     ended.append(child)
@@ -53,10 +94,9 @@ def _judge(cluster: Cluster, job: Job, parent: int, outcome: State) -> None:
     if all(condition in ("ended", outcome) for condition in conditions):
         return
     happened = "was cancelled" if outcome is State.CANCELLED else outcome
+    again = f"dibs requeue {'--failed ' * (outcome is State.FAILED)}{parent}"
     needed = "fail" if "failed" in conditions and outcome is not State.FAILED else "succeed"
-    message = (
-        f"It needs job {parent} to {needed}, which {happened}. `dibs requeue {parent}` tries both again."
-    )
+    message = f"It needs job {parent} to {needed}, which {happened}. `{again}` tries both again."
     job.failure = Failure(cluster.waiting[job.id][0].first, "dependency", None, message)
     end_waiting(cluster, job, State.FAILED)
 

@@ -4,7 +4,8 @@ from msgspec import Struct
 
 from dibs_coordinator.core.model import Finished, Job, Node
 from dibs_shared.api import State
-from dibs_shared.link import Reports, Settled
+from dibs_shared.link import Reports, Settled, Usage
+from dibs_shared.settings import NodeSettings, Policy, QueueSpec
 
 
 class Event(Struct):
@@ -33,8 +34,21 @@ class Requeued(Event):
     outcomes: dict[int, State]
 
 
+class Updated(Event):
+    job: Job  # Made afresh from the changed options.
+
+
 class Paused(Event):
-    """Start nothing more, and cancel what is running."""
+    """Start nothing for a few seconds, and cancel what is running."""
+
+
+class QueuesChanged(Event):
+    specs: list[QueueSpec]  # New or changed.
+    deleted: str | None = None
+
+
+class PolicyChanged(Event):
+    policy: Policy
 
 
 class NodeConnected(Event):
@@ -45,9 +59,18 @@ class NodeSilent(Event):
     name: str
 
 
-class NodeDiskChanged(Event):
+class NodeMeasured(Event):
     name: str
-    full: bool
+    usage: Usage
+
+
+class NodeConfigured(Event):
+    name: str
+    settings: NodeSettings
+
+
+class NodeRemoved(Event):
+    name: str
 
 
 class NodeReported(Event):

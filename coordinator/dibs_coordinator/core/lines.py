@@ -1,21 +1,37 @@
-"""Who is next. Jobs that could start wait in one line per user and shape, in the order submitted."""
+"""Who is next. Jobs that could start, and ask for the same, wait in one line in the order submitted."""
 
-from heapq import heappop, heappush
+from bisect import bisect_left, bisect_right, insort
+from collections import Counter
+from collections.abc import Callable, Iterator
+from heapq import heapify, heappop, heappush, heapreplace
+from operator import attrgetter
+from typing import NamedTuple
 
-import numpy as np
+from dibs_coordinator.core.model import Ask
+from dibs_coordinator.core.queues import Account, Holder, Queue, Queues
 
-from dibs_coordinator.core.model import Job, Shape
+_place = attrgetter("place")
 
-NOBODY = np.iinfo(np.int64).max
+
+class Together(NamedTuple):
+    """What a gang needs at once."""
+
+    least: int
+    per_node: int = 0
+    within: str | None = None
+    joins: int = 0  # The running gang that these tasks are extra ranks of.
 
 
 class Line:
-    __slots__ = ("heap", "members", "row", "shape", "user")
-
-    def __init__(self, user: str, shape: Shape, row: int) -> None:
-        self.user, self.shape, self.row = user, shape, row
-        self.members: set[int] = set()
+    def __init__(self, ask: Ask, gang: Together | None, account: Account, since: float) -> None:
+        self.ask, self.shape, self.gang, self.least = ask, ask.shape, gang, gang.least if gang else 1
+        self.account, self.queue = account, account.queue
+        self.since = since  # Its wait counts from its last start, so a long backlog does not age as one.
+        self.members: dict[int, int] = {}  # Each job's waiting tasks.
+        self.tasks = 0
         self.heap: list[int] = []  # May hold jobs that have left, but never at the top.
+        self.place = (0, 0)  # Among its user's lines.
+        self.fits_at = (-1, False)  # A version of the nodes, and whether it fits them when they are empty.
 
     @property
     def head(self) -> int:
@@ -23,75 +39,131 @@ class Line:
 
 
 class Lines:
-    """The lines' heads and shapes are columns too, so many shapes cost little more than one."""
+    def __init__(self, queues: Queues) -> None:
+        self._queues = queues
+        self.by_key: dict[tuple[Ask, Together | None], Line] = {}
+        self.by_job: dict[int, Line] = {}
+        self.priorities: Counter[tuple[Queue, int]] = Counter()
+        self.millicpus: Counter[int] = Counter()
+        self.best_effort = 0
+        self._none_before = float("inf")
 
-    def __init__(self) -> None:
-        self.by_key: dict[tuple[str, Shape], Line] = {}
-        self._by_row: list[Line] = []
-        self._table = np.zeros((4, 16), np.int64)
-        self._heads, self._millicpus, self._mem, self._refused_at = self._table
-        self._room_version = 1
+    def put(self, job: int, ask: Ask, gang: Together | None, tasks: int, since: float) -> None:
+        line = self.by_job.get(job)
+        if line is None or (line.ask is not ask and line.ask != ask) or line.gang != gang:
+            self.discard(job)
+            line = self.by_job[job] = self.by_key.get((ask, gang)) or self._open(ask, gang, since)
+            heappush(line.heap, job)
+            if line.heap[0] == job:
+                self._move(line)
+        self._count(line, tasks - line.members.get(job, 0))
+        line.members[job] = tasks
 
-    def add(self, job: Job) -> None:
-        line = self.by_key.get((job.user, job.shape)) or self._open(job)
-        if job.id not in line.members:
-            line.members.add(job.id)
-            heappush(line.heap, job.id)
-            if line.head == job.id:
-                self._heads[line.row] = job.id
+    def discard(self, job: int) -> None:
+        if line := self.by_job.pop(job, None):
+            self._count(line, -line.members.pop(job))
+            if line.heap[0] == job:
+                while line.heap and line.heap[0] not in line.members:
+                    heappop(line.heap)
+                self._move(line)
 
-    def discard(self, job: Job) -> None:
-        line = self.by_key.get((job.user, job.shape))
-        if line is None or job.id not in line.members:
-            return
-        line.members.remove(job.id)
-        if not line.members:
-            self._close(line)
-        elif line.head == job.id:
-            while line.head not in line.members:
-                heappop(line.heap)
-            self._heads[line.row] = line.head
+    def _count(self, line: Line, tasks: int) -> None:
+        line.tasks += tasks
+        if not line.shape.best_effort:
+            waiting = line.queue.waiting
+            for resource, amount in line.shape.amounts:
+                waiting[resource] += tasks * amount
 
-    def refuse(self, line: Line) -> None:
-        """No node takes this line's shape, so skip it until there is more room."""
-        self._refused_at[line.row] = self._room_version
-
-    def room_grew(self) -> None:
-        self._room_version += 1
-
-    def first_unrefused(self, room: Shape) -> Line | None:
-        heads = self._heads_within(room)
-        heads[self._refused_at[: len(heads)] == self._room_version] = NOBODY
-        row = heads.argmin()
-        return None if heads[row] == NOBODY else self._by_row[row]
-
-    def first_rival(self, room: Shape, own: Line | None) -> int:
-        """The earliest job of any other line that fits in the room."""
-        if len(self._by_row) == (own is not None):
-            return NOBODY
-        heads = self._heads_within(room)
-        if own:
-            heads[own.row] = NOBODY
-        return int(heads.min())
-
-    def _heads_within(self, room: Shape) -> np.typing.NDArray[np.int64]:
-        count = len(self._by_row)
-        fits = (self._millicpus[:count] <= room.millicpus) & (self._mem[:count] <= room.mem)
-        return np.where(fits, self._heads[:count], NOBODY)
-
-    def _open(self, job: Job) -> Line:
-        line = self.by_key[job.user, job.shape] = Line(job.user, job.shape, len(self._by_row))
-        self._by_row.append(line)
-        if line.row == self._table.shape[1]:
-            self._table = np.hstack([self._table, self._table])
-            self._heads, self._millicpus, self._mem, self._refused_at = self._table
-        self._table[:, line.row] = job.id, *job.shape, 0
+    def _open(self, ask: Ask, gang: Together | None, since: float) -> Line:
+        line = self.by_key[ask, gang] = Line(ask, gang, self._queues.account(ask), since)
+        line.queue.busy[line.account] = None
+        self._none_before = min(self._none_before, since)
+        self._tally(line, 1)
         return line
 
-    def _close(self, line: Line) -> None:
-        del self.by_key[line.user, line.shape]
-        last = self._by_row.pop()
-        if last is not line:
-            self._table[:, line.row] = self._table[:, last.row]
-            last.row = line.row
-            self._by_row[line.row] = last
+    def _move(self, line: Line) -> None:
+        lines = line.account.lines
+        if line.place[1]:
+            del lines[bisect_left(lines, line.place, key=_place)]
+        if line.heap:
+            line.place = -line.ask.priority, line.heap[0]
+            insort(lines, line, key=_place)
+            return
+        del self.by_key[line.ask, line.gang]
+        self._tally(line, -1)
+        if not lines:
+            del line.queue.busy[line.account]
+
+    def _tally(self, line: Line, change: int) -> None:
+        self.best_effort += change * line.shape.best_effort
+        bump(self.millicpus, line.shape.millicpus, change)
+        if not line.shape.best_effort:
+            bump(self.priorities, (line.queue, line.ask.priority), change)
+
+    def waiting_since(self, moment: float) -> list[Line]:
+        """Those that have waited since then or longer, the longest first."""
+        if moment < self._none_before:
+            return []
+        self._none_before = min((line.since for line in self.by_key.values()), default=float("inf"))
+        lines = [line for line in self.by_key.values() if line.since <= moment]
+        return sorted(lines, key=attrgetter("since", "head"))
+
+
+def bump(counter: Counter, key: object, change: int) -> None:  # type: ignore[type-arg]
+    counter[key] += change
+    if not counter[key]:
+        del counter[key]
+
+
+class Order:
+    """Lines in the order that they are served: by queue, down the tree, then by job priority, then by user.
+
+    A line comes up again, wherever its new share and its new first job put it, until it is in `passed`.
+    """
+
+    def __init__(self, standing: Callable[[Holder], float], wanted: Callable[[Line], bool]) -> None:
+        self._standing, self._wanted = standing, wanted
+        self.passed: set[Line] = set()
+
+    def lines(self, queue: Queue) -> Iterator[Line]:
+        if not queue.children:
+            return self._merge([(account, self._of_user(account)) for account in queue.busy])
+        return self._merge(
+            [(child, self.lines(child)) for child in queue.children if child.children or child.busy]
+        )
+
+    def _of_user(self, account: Account) -> Iterator[Line]:
+        lines, wanted, passed, at = account.lines, self._wanted, self.passed, 0
+        while at < len(lines):
+            line = lines[at]
+            if line in passed or not wanted(line):
+                at += 1
+                continue
+            before = lines[at - 1].place if at else None
+            yield line
+            at = bisect_right(lines, before, key=_place) if before else 0
+
+    def _merge(self, streams: list[tuple[Holder, Iterator[Line]]]) -> Iterator[Line]:
+        if len(streams) == 1:
+            yield from streams[0][1]
+            return
+        rank = self._rank
+        heap = [
+            (*rank(holder, line), number, line)
+            for number, (holder, stream) in enumerate(streams)
+            if (line := next(stream, None))
+        ]
+        heapify(heap)
+        while heap:
+            number = heap[0][3]
+            yield heap[0][4]
+            holder, stream = streams[number]
+            if line := next(stream, None):
+                heapreplace(heap, (*rank(holder, line), number, line))
+            else:
+                heappop(heap)
+
+    def _rank(self, holder: Holder, line: Line) -> tuple[int, float, int]:
+        if isinstance(holder, Queue):
+            return -holder.spec.priority, self._standing(holder) / holder.spec.weight, line.heap[0]
+        return line.place[0], self._standing(holder), line.heap[0]

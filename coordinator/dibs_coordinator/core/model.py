@@ -1,25 +1,79 @@
 """The core's records. The store saves them as they are, so a new field needs a default."""
 
+from functools import cached_property
 from typing import Literal, NamedTuple
 
+import msgspec
 from msgspec import Struct
 
 from dibs_shared.api import State
-from dibs_shared.link import Hardware, Limits
+from dibs_shared.link import Hardware, Limits, Rendezvous
+from dibs_shared.settings import NodeSettings
 
 Condition = Literal["succeeded", "failed", "ended"]
 Fate = Literal["cancel", "requeue"]
+Amounts = tuple[tuple[str, int], ...]  # Bytes of memory and disk; thousandths of anything else.
 
 
-class Shape(NamedTuple):
+class Where(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    on: tuple[str, ...] = ()
+    tolerate: tuple[str, ...] = ()
+    node: str | None = None
+
+
+class Shape(Struct, frozen=True, omit_defaults=True, cache_hash=True, dict=True):
     """All that decides where a task fits."""
 
     millicpus: int
-    mem: int
+    mem: int = 0
+    milligpus: int = 0
+    resources: Amounts = ()
+    where: Where = Where()
+    best_effort: bool = False
+
+    @cached_property
+    def pinned_cpus(self) -> int:
+        return 0 if self.millicpus % 1000 or self.best_effort else self.millicpus // 1000
+
+    @cached_property
+    def amounts(self) -> Amounts:
+        """What counts towards shares and caps."""
+        usual = ("cpus", self.millicpus), ("mem", self.mem), ("gpus", self.milligpus)
+        return (*(pair for pair in usual if pair[1]), *self.resources)
+
+    @cached_property
+    def node_amounts(self) -> Amounts:
+        """What a node must have free. GPUs are not here: they are counted card by card."""
+        amounts = tuple(pair for pair in self.amounts if pair[0] != "gpus")
+        return amounts if self.pinned_cpus else (*amounts, ("task-limit", 1))
+
+
+class Ask(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    """All that decides when a task starts, and what may stop it."""
+
+    queue: str
+    user: str
+    shape: Shape
+    priority: int = 0
+    time: float | None = None
+    grace: float = 0
+    no_preempt: bool = False
+    protected: bool = False
 
     @property
-    def pinned_cpus(self) -> int:
-        return 0 if self.millicpus % 1000 else self.millicpus // 1000
+    def longest(self) -> float | None:
+        return None if self.time is None else self.time + self.grace
+
+
+class Gang(Struct, omit_defaults=True):
+    minimum: int  # Ranks below this start together, and are evicted together.
+    per_node: int = 0
+    within: str | None = None
+    domain: str | None = None  # The value of that label where it runs.
+    rendezvous: Rendezvous | None = None
+    failures: int = 0
+    last_attempt: int = 0
+    stopping: Fate | None = None
 
 
 class Failure(Struct, frozen=True, gc=False):
@@ -31,14 +85,14 @@ class Failure(Struct, frozen=True, gc=False):
 
 class Job(Struct, omit_defaults=True, gc=False):
     id: int
-    user: str
     name: str
     program: str
-    shape: Shape
+    ask: Ask
     submitted_at: float
     size: int = 1
     at_once: int = 0
     retries: int = 0
+    gang: Gang | None = None
     dependencies: list[tuple[int, Condition]] = []
     unmet: dict[int, list[Condition]] = {}
     held: bool = False
@@ -47,6 +101,8 @@ class Job(Struct, omit_defaults=True, gc=False):
     failed: int = 0
     cancelled: int = 0
     failure: Failure | None = None  # Of the lowest position that failed.
+    evicted_by: int | None = None  # Until it starts again.
+    is_target: bool = False  # Room is being kept for it.
     started_at: float | None = None
     ended_at: float | None = None
 
@@ -83,6 +139,7 @@ class Span(Struct, omit_defaults=True, gc=False):
     slot: int | None = None
     started_at: float | None = None  # Set while the task at `first` runs.
     output_offset: int = 0
+    local_rank: int = 0
     fates: dict[int, Fate] | None = None
     in_doubt: bool = False  # The node has lost its memory, so any of these may have started.
 
@@ -94,17 +151,23 @@ class Span(Struct, omit_defaults=True, gc=False):
         return self.first < other.first
 
 
-class Slot(Struct, gc=False):
+class Eviction(Struct, frozen=True):
+    claimant: int
+    message: str
+
+
+class Slot(Struct, omit_defaults=True, gc=False):
     """Resources on one node, held for as long as the slot has leases."""
 
     id: int
     node: str
-    user: str
+    ask: Ask
     limits: Limits
-
-    @property
-    def shape(self) -> Shape:
-        return Shape(self.limits.millicpus, self.limits.mem)
+    ends_by: float | None = None
+    # A deferred slot has its room on paper, and is bound once these evicted slots have really gone.
+    deferred: list[int] | None = None
+    eviction: Eviction | None = None
+    immune: bool = False  # From reclaim: it waited its turn to pass its queue's due.
 
 
 class Node(Struct):
@@ -112,6 +175,16 @@ class Node(Struct):
     journal: str
     boot: str
     hardware: Hardware
+    settings: NodeSettings = msgspec.field(default_factory=NodeSettings)
+
+
+class PastUse(Struct, gc=False):
+    """A decaying mean of the dominant share of a queue, or of a user in it."""
+
+    queue: str
+    user: str = ""
+    mean: float = 0
+    at: float = 0
 
 
 class Attempt(NamedTuple):

@@ -12,18 +12,23 @@ _MAX_PROGRAMS = 10_000
 
 
 class Pace:
-    def __init__(self) -> None:
+    def __init__(self, leasing: bool) -> None:
+        self._leasing = leasing
         self._recent: dict[tuple[str, str], tuple[float, float]] = {}
 
     def observe(self, job: Job, seconds: float, now: float) -> None:
+        if not self._leasing:
+            return
         mean = 0.75 * self._mean(job, now) + 0.25 * min(seconds, _SLOW_SECONDS)
         if len(self._recent) > _MAX_PROGRAMS:
             self._recent.clear()
-        self._recent[job.user, job.program] = mean, now
+        self._recent[job.ask.user, job.program] = mean, now
 
     def depth(self, job: Job, now: float) -> int:
+        if job.gang or (job.ask.user, job.program) not in self._recent:
+            return 1
         return max(1, int(HORIZON_SECONDS / max(self._mean(job, now), HORIZON_SECONDS / MAX_DEPTH)))
 
     def _mean(self, job: Job, now: float) -> float:
-        mean, seen_at = self._recent.get((job.user, job.program), (_SLOW_SECONDS, now))
+        mean, seen_at = self._recent.get((job.ask.user, job.program), (_SLOW_SECONDS, now))
         return mean if abs(now - seen_at) < _FORGET_SECONDS else _SLOW_SECONDS

@@ -1,100 +1,135 @@
-"""Which node takes a task: the filters refuse, the score ranks the rest, and chance breaks ties."""
-
-from collections.abc import Callable
-from random import Random
+"""Where a line's tasks go: count the room on every node, score those that have some, and pick."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from dibs_coordinator.core.cluster import Cluster
+from dibs_coordinator.core.lines import Line
 from dibs_coordinator.core.model import Shape
-from dibs_coordinator.core.nodes import MAX_UNPINNED_TASKS, Nodes
-from dibs_shared.errors import NeverFits
-from dibs_shared.units import count_of, format_size
+from dibs_coordinator.core.nodes import Column
+from dibs_coordinator.core.scores import SCORES
+from dibs_coordinator.core.trial import Placement, Trial
 
-Mask = NDArray[np.bool_]
-# True for each node that it refuses; None if it has nothing to say about this shape.
-Filter = Callable[[Nodes, Shape], Mask | None]
-
-
-def silent(nodes: Nodes, shape: Shape) -> Mask:
-    return np.logical_not(nodes.connected)
+# Up to this many nodes the very best is taken. Above it, any that is nearly as good will do, so that
+# one pass over the nodes serves many tasks.
+EXACT_UP_TO = 100
+_NEARLY = 0.01
+_MAX_SHORTLIST = 256
 
 
-def disk_full(nodes: Nodes, shape: Shape) -> Mask:
-    return nodes.disk_full.astype(bool)
+def counts_for(cluster: Cluster, line: Line, when_empty: bool = False, when_up: bool = False) -> Column:
+    """How many of the line's tasks each node could take."""
+    shape, gang, eligible = line.shape, line.gang, cluster.eligible
+    (_, counts), *others = cluster.nodes.counts_by_resource(shape, when_empty)
+    for _, other in others:
+        np.minimum(counts, other, out=counts)
+    counts *= eligible.matching(shape.where) if when_up else eligible.usable(shape.where)
+    np.maximum(counts, 0, out=counts)
+    if gang and gang.joins:
+        _beside_its_gang(cluster, line, counts)
+    elif gang and gang.per_node:
+        counts = (counts >= unit_of(line)) * unit_of(line)
+    return counts
 
 
-def cpus_taken(nodes: Nodes, shape: Shape) -> Mask | None:
-    # One sum serves whole and fractional requests: what fits in it leaves enough CPUs unpinned.
-    return nodes.requested_millicpus + shape.millicpus > nodes.millicpus if shape.millicpus else None
+def unit_of(line: Line) -> int:
+    """How many tasks must go to a node together."""
+    return min(line.gang.per_node, line.least) or 1 if line.gang else 1
 
 
-def mem_taken(nodes: Nodes, shape: Shape) -> Mask | None:
-    return nodes.requested_mem + shape.mem > nodes.mem if shape.mem else None
+def _beside_its_gang(cluster: Cluster, line: Line, counts: Column) -> None:
+    assert line.gang
+    gang = cluster.jobs[line.gang.joins].gang
+    if gang and gang.within and gang.domain:
+        numbers, values = cluster.eligible.domains(gang.within)
+        counts *= numbers == (values.index(gang.domain) if gang.domain in values else -1)
+    if line.gang.per_node:
+        allowed = np.full(len(counts), line.gang.per_node)
+        for occupancy in cluster.slots_of(line.gang.joins):
+            allowed[cluster.nodes.rows[occupancy.slot.node]] -= 1
+        np.minimum(counts, allowed, out=counts)
 
 
-def too_many_tasks(nodes: Nodes, shape: Shape) -> Mask | None:
-    return None if shape.pinned_cpus else nodes.unpinned_tasks >= MAX_UNPINNED_TASKS
+def domains_of(cluster: Cluster, line: Line) -> Column:
+    """Each node's domain, of which the line's tasks must keep to one. 0 is no domain."""
+    if line.gang and line.gang.within:
+        return cluster.eligible.domains(line.gang.within)[0]
+    return np.ones(len(cluster.nodes.hosts), np.int64)
 
 
-def too_small(nodes: Nodes, shape: Shape) -> Mask:
-    return (nodes.millicpus < shape.millicpus) | (nodes.mem < shape.mem)
+def by_domain(domains: Column, counts: Column) -> Column:
+    totals = np.bincount(domains, counts, minlength=1).astype(np.int64)
+    totals[0] = 0
+    return totals
 
 
-# A node's reason is the first filter that refuses it.
-FILTERS: dict[str, Filter] = {
-    "too-small": too_small,
-    "node-silent": silent,
-    "disk-full": disk_full,
-    "cpus": cpus_taken,
-    "mem": mem_taken,
-    "task-limit": too_many_tasks,
-}
+def most_at_once(cluster: Cluster, line: Line, counts: Column) -> int:
+    if line.gang and line.gang.within:
+        return int(by_domain(domains_of(cluster, line), counts).max())
+    return int(counts.sum())
 
 
-def least_requested(nodes: Nodes, shape: Shape) -> NDArray[np.float64]:
-    """Higher wins: the share of CPUs and of memory that would be left."""
-    cpus = (nodes.requested_millicpus + shape.millicpus) / nodes.millicpus
-    return 2 - cpus - (nodes.requested_mem + shape.mem) / nodes.mem
+class Placer:
+    """Good for one round, in which nodes only fill up."""
 
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._nodes = cluster, cluster.nodes
+        self._score = SCORES[cluster.policy.placement]
+        self._shortlists: dict[tuple[Shape, bool], tuple[int, list[int]]] = {}
 
-def fitting_rows(nodes: Nodes, shape: Shape) -> NDArray[np.intp]:
-    refused = np.zeros(len(nodes.records), bool)
-    for judge in FILTERS.values():
-        if (mask := judge(nodes, shape)) is not None:
-            refused |= mask
-    return (~refused).nonzero()[0]
+    def forget(self) -> None:
+        self._shortlists.clear()
 
+    def from_shortlist(self, trial: Trial, shape: Shape, restricted: bool, most: int) -> list[Placement]:
+        """Nodes that an earlier pass found as good as its choice, and that have not changed since."""
+        placed: list[Placement] = []
+        listed_at, rows = self._shortlists.get((shape, restricted), (0, []))
+        while rows and len(placed) < most:
+            if self._nodes.hosts[row := rows.pop()].changed_at <= listed_at:
+                placed.append(trial.place(row, shape))
+        return placed
 
-def best_row(nodes: Nodes, shape: Shape, chance: Random) -> int | None:
-    rows = fitting_rows(nodes, shape)
-    if len(rows) > 1:
-        scores = least_requested(nodes, shape)[rows]
-        rows = rows[scores == scores.max()]
-    return int(rows[chance.randrange(len(rows))]) if len(rows) else None
+    def place(self, trial: Trial, line: Line, counts: Column, restricted: bool, most: int) -> list[Placement]:
+        """At least what the line needs at once, and up to `most`; or none."""
+        if line.gang and line.gang.within:
+            domains = domains_of(self._cluster, line)
+            totals = by_domain(domains, counts)
+            if totals.max() < line.least:
+                return []
+            # The fullest that will do, which leaves the roomy ones for bigger gangs.
+            counts = counts * (domains == np.where(totals >= line.least, totals, totals.max() + 1).argmin())
+        elif line.least > 1 and counts.sum() < line.least:
+            return []
+        return self.fill(trial, line, counts, restricted, most)
 
+    def fill(self, trial: Trial, line: Line, counts: Column, restricted: bool, most: int) -> list[Placement]:
+        shape, unit, placed = line.shape, unit_of(line), list[Placement]()
+        while len(placed) < most and len(rows := counts.nonzero()[0]):
+            wanted, one_each = most - len(placed), len(rows) > 1 and self._score.falls_with_use
+            spare = min(line.tasks - most, _MAX_SHORTLIST) if one_each and not line.gang else 0
+            best = self._best(shape, rows, wanted + max(0, spare) if one_each else 1)
+            if len(best) > wanted:
+                self._shortlists[shape, restricted] = self._nodes.clock, best[wanted:]
+                del best[wanted:]
+            each = unit if one_each else int(counts[best[0]])
+            for row in best:
+                for _ in range(min(each, most - len(placed))):
+                    placed.append(trial.place(row, shape))
+            counts[best] -= each
+        return placed
 
-def refusals(nodes: Nodes, shape: Shape) -> dict[str, NDArray[np.intp]]:
-    """The rows of the nodes that refuse the shape, by reason."""
-    by_reason = {}
-    unexplained = np.ones(len(nodes.records), bool)
-    for reason, judge in FILTERS.items():
-        mask = judge(nodes, shape)
-        if mask is not None and len(rows := (mask & unexplained).nonzero()[0]):
-            by_reason[reason] = rows
-            unexplained &= ~mask
-    return by_reason
-
-
-def check_ever_fits(nodes: Nodes, shape: Shape) -> None:
-    if not nodes.records or any(shape.millicpus <= cpus and shape.mem <= mem for cpus, mem in nodes.largest):
-        return
-    cpus = count_of(shape.millicpus / 1000, "CPU")
-    enough_cpus = nodes.millicpus >= shape.millicpus
-    if not enough_cpus.any():
-        most = nodes.millicpus.max() // 1000
-        raise NeverFits(f"This job asks for {cpus}, but the largest node has {most}. Lower --cpus.")
-    raise NeverFits(
-        f"This job asks for {format_size(shape.mem)} of memory, but the largest node with {cpus} "
-        f"has {format_size(int(nodes.mem[enough_cpus].max()))}. Lower --mem."
-    )
+    def _best(self, shape: Shape, rows: Column, wanted: int) -> list[int]:
+        cluster = self._cluster
+        if len(rows) > 1:
+            scores = self._score.of(self._nodes, shape)
+            for node in {slot.node for slot in cluster.leaving.values()}:
+                scores[self._nodes.rows[node]] -= 1  # Room there may not be free for a while.
+            scores = scores[rows]
+            rows = rows[
+                scores >= scores.max() - _NEARLY * (wanted > 1 and len(self._nodes.hosts) > EXACT_UP_TO)
+            ]
+        if wanted == 1 or len(rows) == 1:
+            return [int(rows[cluster.chance.randrange(len(rows))])]
+        # Evenly spaced from a random start: as fair as a shuffle, for one draw.
+        count, start = min(wanted, len(rows)), cluster.chance.randrange(len(rows))
+        chosen: list[int] = rows.take(start + np.arange(count) * len(rows) // count, mode="wrap").tolist()
+        return chosen

@@ -1,51 +1,16 @@
-"""What agents tell the core."""
+"""What agents tell the core about tasks."""
 
 import signal
 
-from dibs_coordinator.core import endings
+from dibs_coordinator.core import endings, slots
 from dibs_coordinator.core.cluster import Cluster
-from dibs_coordinator.core.commands import evict_if_doomed, fate_of
-from dibs_coordinator.core.events import NodeConnected, NodeDiskChanged, NodeReported, NodeSettled, NodeSilent
-from dibs_coordinator.core.model import Attempt, Failure, Span
+from dibs_coordinator.core.events import NodeReported, NodeSettled
+from dibs_coordinator.core.model import Attempt, Failure, Gang, Job, Span
 from dibs_shared.api import State
 from dibs_shared.link import Ended, Started
 
 _KILLED = 128 + signal.SIGKILL
 _SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
-
-
-def on_connected(cluster: Cluster, event: NodeConnected) -> None:
-    node, nodes = event.node, cluster.nodes
-    before = nodes.records[nodes.rows[node.name]] if node.name in nodes.rows else node
-    nodes.register(node)
-    row = nodes.rows[node.name]
-    nodes.set_health(row, connected=True, disk_full=False)
-    cluster.effects.nodes[node.name] = node
-    for slot in nodes.slots[row]:
-        # The agent takes back all unstarted tasks before it says hello.
-        cluster.stop_leasing(cluster.slots[slot])
-        if (before.boot, before.journal) != (node.boot, node.journal):
-            for lease in cluster.slots[slot].leases.values():
-                lease.in_doubt = True
-                cluster.effects.spans[lease.id] = lease
-    cluster.room_grew()
-
-
-def on_silent(cluster: Cluster, event: NodeSilent) -> None:
-    row = cluster.nodes.rows[event.name]
-    cluster.nodes.set_health(row, connected=False, disk_full=False)
-    for slot in cluster.nodes.slots[row]:
-        cluster.stop_leasing(cluster.slots[slot])
-
-
-def on_disk_changed(cluster: Cluster, event: NodeDiskChanged) -> None:
-    row = cluster.nodes.rows[event.name]
-    cluster.nodes.set_health(row, connected=True, disk_full=event.full)
-    if event.full:
-        for slot in cluster.nodes.slots[row]:
-            cluster.recall(cluster.slots[slot])
-    else:
-        cluster.room_grew()
 
 
 def on_reported(cluster: Cluster, event: NodeReported) -> None:
@@ -60,14 +25,14 @@ def on_reported(cluster: Cluster, event: NodeReported) -> None:
         job = touched[lease.job] = cluster.jobs[lease.job]
         if isinstance(report, Started | Ended):
             while lease.first < report.position:
-                _lose_first(cluster, lease)
+                lose_first(cluster, lease)
         if isinstance(report, Started):
             if lease.started_at is None:
                 lease.started_at = cluster.now if clock is None else cluster.now - max(0, clock - report.at)
                 lease.output_offset = report.output_offset
                 cluster.effects.spans[lease.id] = lease
-                job.started_at = job.started_at or lease.started_at
-                evict_if_doomed(cluster, lease)
+                job.started_at = lease.started_at if job.started_at is None else job.started_at
+                slots.stop_if_doomed(cluster, lease)
         elif isinstance(report, Ended):
             cluster.pace.observe(job, report.seconds, cluster.now)
             occupancy.progress_at = cluster.now
@@ -75,66 +40,58 @@ def on_reported(cluster: Cluster, event: NodeReported) -> None:
                 cluster.hungry[occupancy.slot.id] = occupancy
             _end_first(cluster, lease, report)
         else:
-            cluster.stop_leasing(occupancy)
-            _take_back(cluster, lease, max(report.position, lease.first + (lease.started_at is not None)))
+            slots.stop_leasing(cluster, occupancy)
+            endings.take_back(
+                cluster, lease, max(report.position, lease.first + (lease.started_at is not None))
+            )
     for job in touched.values():
         endings.settle(cluster, job)
 
 
 def on_settled(cluster: Cluster, event: NodeSettled) -> None:
     message, running = event.message, set(event.message.running)
-    slots = cluster.nodes.slots[cluster.nodes.rows[event.name]]
-    for occupancy in [cluster.slots[slot] for slot in slots if message.slot in (None, slot)]:
+    host = cluster.nodes.hosts[cluster.nodes.rows[event.name]]
+    sent = [
+        cluster.slots[id]
+        for id, slot in host.slots.items()
+        if message.slot in (None, id) and slot.deferred is None
+    ]
+    for occupancy in sent:
         for lease in [lease for lease in occupancy.leases.values() if lease.id <= message.last_lease]:
-            cluster.stop_leasing(occupancy)
+            slots.stop_leasing(cluster, occupancy)
             if lease.id in running:
-                _take_back(cluster, lease, lease.first + 1)
-                evict_if_doomed(cluster, lease)  # The first order may have been lost with the link.
+                endings.take_back(cluster, lease, lease.first + 1)
+                slots.stop_if_doomed(cluster, lease)  # The first order may have been lost with the link.
             else:
                 while lease.size and (lease.started_at is not None or lease.in_doubt or not message.intact):
-                    _lose_first(cluster, lease)
-                _take_back(cluster, lease, lease.first)
+                    lose_first(cluster, lease)
+                endings.take_back(cluster, lease, lease.first)
             endings.settle(cluster, cluster.jobs[lease.job])
 
 
-def _take_back(cluster: Cluster, lease: Span, first: int) -> None:
-    """The lease's tasks from `first` on never started, so this costs them no retry."""
-    job, stop = cluster.jobs[lease.job], lease.stop
-    if first >= stop:
-        return
-    cluster.shrink(lease, lease.first, first)
-    if job.cancelling:
-        endings.end_unrun(cluster, job, lease, first, stop, State.CANCELLED)
-        return
-    for position, fate in sorted((lease.fates or {}).items()):
-        if first <= position < stop and fate == "cancel":
-            cluster.put_in_line(job, first, position, lease.attempt, lease.failures)
-            endings.end_unrun(cluster, job, lease, position, position + 1, State.CANCELLED)
-            first = position + 1
-    cluster.put_in_line(job, first, stop, lease.attempt, lease.failures)
-
-
-def _lose_first(cluster: Cluster, lease: Span) -> None:
+def lose_first(cluster: Cluster, lease: Span, what_happened: str = "restarted or lost its journal") -> None:
     node = cluster.slot_of(lease).slot.node
     did = "finished" if lease.started_at is not None else "ran"
-    message = f"Node {node} restarted or lost its journal, so whether the task {did} is not known."
-    seconds = cluster.now - (lease.started_at or cluster.now)
+    message = f"Node {node} {what_happened}, so whether the task {did} is not known."
+    seconds = 0 if lease.started_at is None else cluster.now - lease.started_at
     _end_first(cluster, lease, Ended(lease.id, lease.first, seconds, None, "node-lost", message))
 
 
 def _end_first(cluster: Cluster, lease: Span, report: Ended) -> None:
     job, position = cluster.jobs[lease.job], lease.first
     state, reason, exit_code, message = _interpret(report)
-    fate = fate_of(cluster, lease, position)
-    if fate == "requeue":
-        again, failures = True, 0
+    fate, eviction = slots.fate_of(cluster, lease, position), cluster.slot_of(lease).slot.eviction
+    failures, gang = lease.failures, job.gang
+    breaks_gang = gang is not None and state is State.FAILED and not fate
+    if fate == "cancel":
+        again = False
+    elif eviction and (state is State.CANCELLED or fate):
+        again, reason, message, job.evicted_by = True, "evicted", eviction.message, eviction.claimant
+    elif fate == "requeue":
+        again, failures, reason = True, 0, "requeued" if state is State.CANCELLED else reason
     else:
-        again, failures = (
-            state is State.FAILED and not fate and lease.failures < job.retries,
-            lease.failures + 1,
-        )
-    if state is State.CANCELLED and again:
-        reason = "requeued"
+        again = state is State.FAILED and (gang.failures if gang else failures) < job.retries
+        failures += 1
 
     ended_at = (
         cluster.now if lease.started_at is None else min(cluster.now, lease.started_at + report.seconds)
@@ -159,13 +116,25 @@ def _end_first(cluster: Cluster, lease: Span, report: Ended) -> None:
     )
     cluster.effects.attempts.append(attempt)
     lease.started_at = None
-    cluster.shrink(lease, position + 1, lease.stop)
+    slots.shrink(cluster, lease, position + 1, lease.stop)
     if again:
         cluster.put_in_line(job, position, position + 1, lease.attempt + 1, failures)
-        return
-    job.count(state, 1)
-    if state is State.FAILED and (job.failure is None or position < job.failure.position):
-        job.failure = Failure(position, reason, exit_code, message)
+    else:
+        job.count(state, 1)
+        if state is State.FAILED and (job.failure is None or position < job.failure.position):
+            job.failure = Failure(position, reason, exit_code, message)
+    if gang:
+        gang.last_attempt = max(gang.last_attempt, lease.attempt)
+        if breaks_gang:
+            _stop_gang(cluster, job, gang, again)
+
+
+def _stop_gang(cluster: Cluster, job: Job, gang: Gang, again: bool) -> None:
+    gang.stopping = "requeue" if again else "cancel"
+    gang.failures += 1
+    endings.stop_all(cluster, job)
+    if not again:
+        endings.end_waiting(cluster, job, State.CANCELLED)
 
 
 def _interpret(report: Ended) -> tuple[State, str | None, int | None, str]:

@@ -3,19 +3,25 @@
 from collections.abc import Callable
 from typing import Any
 
-from dibs_coordinator.core import commands, events, reports, rounds
-from dibs_coordinator.core.cluster import Cluster
+from dibs_coordinator.core import commands, events, leasing, membership, reports, slots
+from dibs_coordinator.core.cluster import NEVER, Cluster
 from dibs_coordinator.core.effects import Effects
+from dibs_coordinator.core.rounds import Round
 
 HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], None]] = {
     events.Submitted: commands.on_submitted,
     events.Cancelled: commands.on_cancelled,
     events.Held: commands.on_held,
     events.Requeued: commands.on_requeued,
+    events.Updated: commands.on_updated,
     events.Paused: commands.on_paused,
-    events.NodeConnected: reports.on_connected,
-    events.NodeSilent: reports.on_silent,
-    events.NodeDiskChanged: reports.on_disk_changed,
+    events.QueuesChanged: commands.on_queues_changed,
+    events.PolicyChanged: commands.on_policy_changed,
+    events.NodeConnected: membership.on_connected,
+    events.NodeSilent: membership.on_silent,
+    events.NodeMeasured: membership.on_measured,
+    events.NodeConfigured: membership.on_configured,
+    events.NodeRemoved: membership.on_removed,
     events.NodeReported: reports.on_reported,
     events.NodeSettled: reports.on_settled,
 }
@@ -28,7 +34,25 @@ def handle(cluster: Cluster, event: events.Event, now: float) -> None:
 
 
 def decide(cluster: Cluster, now: float) -> Effects:
+    """Call it again at once while `round_due` is set, and otherwise by `wake_at`."""
     cluster.now = now
-    if cluster.round_due:
-        rounds.run_round(cluster)
+    if cluster.round_due or now >= cluster.wake_at:
+        cluster.wake_at = cluster.paused_until if cluster.paused else NEVER
+        cluster.round_due = not cluster.paused and not _run_round(cluster)
     return cluster.take_effects()
+
+
+def _run_round(cluster: Cluster) -> bool:
+    if cluster.leaving or cluster.deferred:
+        slots.evict_overdue(cluster)
+        slots.bind_deferred(cluster)
+    if not (cluster.lines.by_key or cluster.deep or cluster.target):
+        return True
+    round = Round(cluster)
+    if not round.run():
+        return False
+    if cluster.claims_changed and cluster.deep:
+        leasing.recall(cluster, round)
+    leasing.deepen(cluster, round)
+    cluster.claims_changed = False
+    return True

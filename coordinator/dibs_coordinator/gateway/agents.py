@@ -24,7 +24,6 @@ _decode = msgpack.Decoder(link.FromAgent).decode
 class AgentLink:
     def __init__(self, socket: web.WebSocketResponse) -> None:
         self.name = ""
-        self.usage: link.Usage | None = None
         self.questions: dict[int, asyncio.Future[link.Answer]] = {}
         self._socket = socket
         self._outbox: asyncio.Queue[link.FromCoordinator] = asyncio.Queue()
@@ -107,13 +106,14 @@ class Agents:
             raise Conflict("This agent's journal belongs to another cluster. Give the agent another --name.")
         if older := self.link_to(hello.name):
             nodes = coordinator.cluster.nodes
-            if nodes.records[nodes.rows[hello.name]].journal != hello.journal:
+            if nodes.hosts[nodes.rows[hello.name]].record.journal != hello.journal:
                 raise Conflict(f"Another agent is connected as {hello.name}. Give this one another --name.")
             older.drop("The agent has connected again.")
             del coordinator.links[hello.name]
         # Leases granted before this hello must be behind the mark in the welcome, and not be sent.
         coordinator.flush()
         coordinator.apply(events.NodeConnected(Node(hello.name, hello.journal, hello.boot, hello.hardware)))
+        coordinator.apply(events.NodeMeasured(hello.name, hello.usage))
         agent.name, coordinator.links[hello.name] = hello.name, agent
         coordinator.send_after_commit(
             agent, link.Welcome(coordinator.store.cluster_id, coordinator.cluster.last_id)
@@ -128,9 +128,7 @@ class Agents:
         elif isinstance(message, link.Settled):
             coordinator.apply(events.NodeSettled(agent.name, message))
         elif isinstance(message, link.Usage):
-            if message.disk_full != (agent.usage is not None and agent.usage.disk_full):
-                coordinator.apply(events.NodeDiskChanged(agent.name, message.disk_full))
-            agent.usage = message
+            coordinator.apply(events.NodeMeasured(agent.name, message))
         elif isinstance(message, link.Grew):
             coordinator.wake(message.job)
         elif isinstance(message, link.Answer):

@@ -11,11 +11,12 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from dibs_coordinator.gateway import overview
 from dibs_coordinator.gateway.agents import Agents
 from dibs_coordinator.gateway.http import caller, read, reply
 from dibs_coordinator.gateway.streams import Streams
 from dibs_coordinator.gateway.views import Views
-from dibs_coordinator.service import operations
+from dibs_coordinator.service import administration, operations
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.operations import Target, find
 from dibs_shared import api
@@ -27,14 +28,32 @@ _RECALL_WAIT_SECONDS = 2
 
 class Api:
     def __init__(self, coordinator: Coordinator, agents: Agents) -> None:
-        self._coordinator, self._agents = coordinator, agents
+        self._coordinator = coordinator
         self._streams = Streams(coordinator, agents)
 
     def routes(self) -> list[web.RouteDef]:
         return [
             web.get("/healthz", self.health),
             web.get("/v1/nodes", self.nodes),
+            *(
+                web.post(
+                    f"/v1/nodes/{{name}}/{verb}", self._administer(getattr(administration, f"{verb}_node"))
+                )
+                for verb in ("label", "drain", "resume", "remove")
+            ),
+            web.get("/v1/queues", self.queues),
+            *(
+                web.post(
+                    f"/v1/queues/{{name}}/{verb}", self._administer(getattr(administration, f"{verb}_queue"))
+                )
+                for verb in ("create", "set", "open", "close", "delete")
+            ),
+            web.get("/v1/policy", self.policy),
+            web.post("/v1/policy", self._administer(administration.set_policy)),
             web.get("/v1/jobs", self.jobs),
+            web.post("/v1/jobs/dry-run", self.dry_run),
+            web.post("/v1/jobs/update", self._change(operations.update, api.Update)),
+            web.get("/v1/jobs/{id}/why", self.why),
             web.post("/v1/jobs", self._change(operations.submit, api.Submission)),
             web.post("/v1/jobs/cancel", self._change(operations.cancel, api.Selection, recalls=True)),
             web.post("/v1/jobs/hold", self._change(operations.hold, api.Selection, recalls=True)),
@@ -75,6 +94,17 @@ class Api:
 
         return handle
 
+    def _administer(self, change: Callable[[Coordinator, str, dict[str, Any]], None]) -> Handler:
+        async def handle(request: web.Request) -> web.StreamResponse:
+            def operation(coordinator: Coordinator, user: str, settings: api.Settings) -> list[int]:
+                coordinator.flush()
+                change(coordinator, request.match_info.get("name", ""), settings.options)
+                return []
+
+            return await self._change(operation, api.Settings)(request)
+
+        return handle
+
     async def _await_recalls(self, ids: list[int]) -> None:
         """So that once `hold` or `cancel` has returned, no more of these jobs' tasks start."""
         coordinator = self._coordinator
@@ -97,7 +127,25 @@ class Api:
         return reply(request, api.Health("ok", len(self._coordinator.links), os.getpid()))
 
     async def nodes(self, request: web.Request) -> web.Response:
-        return reply(request, Views(self._coordinator).nodes(self._agents))
+        self._coordinator.flush()
+        return reply(request, overview.nodes(self._coordinator.cluster))
+
+    async def queues(self, request: web.Request) -> web.Response:
+        self._coordinator.flush()
+        self._coordinator.cluster.now = time.time()
+        return reply(request, overview.queues(self._coordinator.cluster))
+
+    async def policy(self, request: web.Request) -> web.Response:
+        self._coordinator.flush()
+        return reply(request, self._coordinator.cluster.policy)
+
+    async def dry_run(self, request: web.Request) -> web.Response:
+        submission = await read(request, api.Submission)
+        return reply(request, operations.dry_run(self._coordinator, caller(request), submission))
+
+    async def why(self, request: web.Request) -> web.Response:
+        views = Views(self._coordinator)
+        return reply(request, views.why(find(self._coordinator, request.match_info["id"])))
 
     async def jobs(self, request: web.Request) -> web.Response:
         query: dict[str, Any] = dict(request.query)

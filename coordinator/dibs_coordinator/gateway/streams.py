@@ -4,7 +4,7 @@ safe to repeat, so a client carries on where it was after any restart."""
 import asyncio
 from contextlib import suppress
 from functools import partial
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from dibs_coordinator.gateway.agents import Agents
@@ -87,6 +87,10 @@ class Streams:
             reached = max(cursor, Cursor(stop - 1)) if follow and spans else cursor
             return Output([], reached, done=not (follow and spans))
         sources = sorted(sources)[:_ATTEMPTS_PER_READ]
+        for number, (source, following) in enumerate(pairwise(sources)):
+            # Where a lost attempt's output ends in an --output file is told by the next attempt.
+            if source.sizes[0] is None and following.position == source.position and following.offset:
+                sources[number] = source._replace(sizes=(following.offset - source.offset, 0))
         if sources[0][:2] != (cursor.position, cursor.attempt):
             cursor = Cursor(*sources[0][:2])
         return await self._fetch(job, _batch(sources), cursor, follow)
@@ -103,6 +107,8 @@ class Streams:
         answer = await self._agents.ask(last.node, partial(link.Read, pieces=pieces))
         if answer.error:
             raise Conflict(answer.error)
+        if not (any(answer.data) or spec.output or None in last.sizes) and pieces:
+            raise Conflict(f"The output of job {job} has been deleted from node {last.node}.")
         chunks = [
             Chunk(spec.indices.index_at(piece.position), data, piece.stderr)
             for piece, data in zip(pieces, answer.data, strict=True)

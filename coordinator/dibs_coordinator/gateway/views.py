@@ -1,17 +1,16 @@
-"""Jobs, tasks and nodes as users see them."""
+"""Jobs and tasks as users see them."""
 
+import time
 from typing import Any
 
 from msgspec import msgpack
 from msgspec.structs import asdict
 
 from dibs_coordinator.core.model import Attempt, Job, Span
-from dibs_coordinator.core.waiting import Explainer
-from dibs_coordinator.gateway.agents import Agents
+from dibs_coordinator.core.why import Explainer, explain
 from dibs_coordinator.service.coordinator import Coordinator
-from dibs_coordinator.service.history import DEFAULT_QUEUE
-from dibs_coordinator.service.operations import Target, spec_of
-from dibs_shared.api import AttemptInfo, JobDetail, JobInfo, NodeInfo, State
+from dibs_coordinator.service.operations import IS_ADMIN, Target, spec_of
+from dibs_shared.api import AttemptInfo, JobDetail, JobInfo, State, Why
 from dibs_shared.spec import JobSpec
 from dibs_shared.units import count_of, parse_duration
 
@@ -24,6 +23,7 @@ class Views:
 
     def __init__(self, coordinator: Coordinator) -> None:
         coordinator.flush()
+        coordinator.cluster.now = time.time()
         self._coordinator, self._cluster, self._history = (
             coordinator,
             coordinator.cluster,
@@ -37,11 +37,13 @@ class Views:
         return JobInfo(
             id=job.id,
             name=job.name,
-            user=job.user,
-            queue=DEFAULT_QUEUE,
+            user=job.ask.user,
+            queue=job.ask.queue,
+            priority=job.ask.priority,
+            gpus=spec.gpus,
             command=spec.command,
-            cpus=spec.cpus,
-            mem=job.shape.mem,
+            cpus=spec.cpu_count,
+            mem=job.ask.shape.mem,
             submitted_at=job.submitted_at,
             **(self._of_job(job, spec) if position is None else self._of_task(job, spec, position)),
         )
@@ -94,8 +96,11 @@ class Views:
     def _progress(self, job: Job, running: list[Span], whole: bool = True) -> tuple[State, str | None, str]:
         cluster = self._cluster
         for lease in running:
-            node = cluster.slot_of(lease).slot.node
-            if not cluster.nodes.connected[cluster.nodes.rows[node]]:
+            slot = cluster.slot_of(lease).slot
+            if slot.eviction and len(running) == 1:
+                return State.RUNNING, "evicting", slot.eviction.message
+            if not cluster.host_of(slot).connected:
+                node = slot.node
                 return (
                     State.RUNNING,
                     "node-silent",
@@ -105,7 +110,7 @@ class Views:
             return State.RUNNING, "cancelling", "It ends when all its processes have."
         if running:
             return State.RUNNING, None, ""
-        reason, message = self._explainer.why(job)
+        reason, message = self._explainer.briefly(job)
         if whole and reason == "starting" and job.unfinished < job.size:
             return State.RUNNING, None, ""  # Between two tasks.
         return State.HELD if job.held else State.PENDING, reason, message
@@ -121,6 +126,7 @@ class Views:
             **{name: getattr(spec, name) for name in _SHOWN_AS_GIVEN},
             time=parse_duration(spec.time) if spec.time else None,
             grace=parse_duration(spec.grace),
+            evicted_by=job.evicted_by,
             refusals=self._explainer.refusals(job),
             attempts=[_ended(spec, one) for one in ended] + [self._under_way(spec, one) for one in running],
         )
@@ -141,30 +147,24 @@ class Views:
         captured = msgpack.decode(store.environment(store.spec(job.id)[1]), type=dict[str, str])
         return captured | spec_of(self._coordinator, job.id).env
 
-    def nodes(self, agents: Agents) -> list[NodeInfo]:
-        nodes, shown = self._cluster.nodes, []
-        for name, row in sorted(nodes.rows.items()):
-            hardware, agent = nodes.records[row].hardware, agents.link_to(name)
-            usage = agent.usage if agent else None
-            shown.append(
-                NodeInfo(
-                    name=name,
-                    state="up" if nodes.usable[row] else "disk-full" if nodes.connected[row] else "silent",
-                    enforcement=hardware.enforcement,
-                    cpus=len(hardware.cpus),
-                    cpus_requested=int(nodes.requested_millicpus[row]) / 1000,
-                    mem=hardware.mem,
-                    mem_requested=int(nodes.requested_mem[row]),
-                    mem_available=usage.mem_available if usage else None,
-                    disk=hardware.disk,
-                    disk_free=usage.disk_free if usage else None,
-                    tasks=len(nodes.slots[row]),
-                )
-            )
-        return shown
+    def why(self, target: Target) -> Why:
+        job, info = target.job, self.info(target)
+        if info.counts["pending"] + info.counts["held"]:
+            why = explain(self._cluster, job, spec_of(self._coordinator, job.id), IS_ADMIN)
+            why.state = info.state
+            return why
+        state = {State.RUNNING: "is running", State.CANCELLED: "was cancelled"}.get(
+            info.state, f"has {info.state}"
+        )
+        text = f"Job {job.id} is not waiting: it {state}. {info.message}".strip()
+        return Why(id=job.id, state=info.state, reason=info.reason, message=info.message, text=text)
 
 
-_SHOWN_AS_GIVEN = ("cwd", "array", "retries", "after", "after_any", "after_fail", "signal", "output")
+_SHOWN_AS_GIVEN = [
+    name
+    for name in JobDetail.__struct_fields__
+    if name in JobSpec.__struct_fields__ and name not in (*JobInfo.__struct_fields__, "time", "grace")
+]
 
 
 def _ended(spec: JobSpec, attempt: Attempt) -> AttemptInfo:

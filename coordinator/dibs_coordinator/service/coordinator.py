@@ -12,10 +12,11 @@ from typing import Protocol
 from msgspec import Raw
 
 from dibs_coordinator.core import scheduler
-from dibs_coordinator.core.cluster import Cluster
+from dibs_coordinator.core.cluster import NEVER, Cluster
 from dibs_coordinator.core.effects import Effects
 from dibs_coordinator.core.events import Event
 from dibs_coordinator.core.model import Job, Slot, Span
+from dibs_coordinator.core.restoring import restore
 from dibs_coordinator.service.history import History
 from dibs_coordinator.service.store import Store
 from dibs_shared.errors import DibsError, NotFound
@@ -36,13 +37,14 @@ class Coordinator:
         self._seed = seed
         self._loop = asyncio.get_running_loop()
         self._commit: asyncio.Future[DibsError | None] | None = None  # Set while a commit is due.
+        self._alarm: asyncio.TimerHandle | None = None
         self._replies: list[tuple[Link, FromCoordinator]] = []
         self._watchers: dict[int | None, set[asyncio.Future[None]]] = {}
         self.cluster = self._load(store.first_id)
 
     def _load(self, last_id: int) -> Cluster:
         cluster = Cluster(self._seed, last_id)
-        self.store.load(cluster)
+        restore(cluster, self.store.load(), time.time())
         return cluster
 
     def job(self, id: int) -> Job:
@@ -50,13 +52,16 @@ class Coordinator:
             return job
         raise NotFound(f"There is no job {id}. `dibs ls --all` lists the jobs.")
 
-    @contextmanager
-    def changing(self) -> Iterator[None]:
-        """Surrounds each change to the core or the store. If it breaks, both go back to the last commit."""
+    def _expect_commit(self) -> None:
         if self._commit is None:
             self._commit = self._loop.create_future()
             # All that is ready in this turn of the loop shares the commit.
             self._loop.call_soon(self.flush)
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Surrounds each change to the core or the store. If it breaks, both go back to the last commit."""
+        self._expect_commit()
         try:
             yield
         except DibsError:
@@ -88,19 +93,29 @@ class Coordinator:
         except Exception as error:
             self._roll_back(error)
             return
+        if self.cluster.paused and not self.cluster.slots:
+            self.store.empty_log()
         self._perform(effects, binds)
+        if self._alarm:
+            self._alarm.cancel()
         if self.cluster.round_due:
-            with self.changing():
-                pass
+            self._expect_commit()
+        elif self.cluster.wake_at < NEVER:
+            self._alarm = self._loop.call_later(
+                self.cluster.wake_at - time.time() + 0.002, self._expect_commit
+            )
 
     def _bind(self, slot: Slot, spans: list[Span]) -> Bind:
         bind = Bind(slot.id, slot.limits, [], {})
         for span in spans:
             spec, environment = self.store.spec(span.job)
             lines = self.store.lines(span.job, span.first, span.stop)
-            bind.leases.append(
-                Lease(span.id, span.job, span.first, span.stop, span.attempt, Raw(spec), environment, lines)
+            lease = Lease(
+                span.id, span.job, span.first, span.stop, span.attempt, Raw(spec), environment, lines
             )
+            if gang := self.cluster.jobs[span.job].gang:
+                lease.rendezvous, lease.local_rank = gang.rendezvous, span.local_rank
+            bind.leases.append(lease)
             if environment not in bind.environments:
                 bind.environments[environment] = Raw(self.store.environment(environment))
         return bind

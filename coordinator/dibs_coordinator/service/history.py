@@ -7,8 +7,6 @@ from dibs_coordinator.core.model import Attempt, Failure, Finished, Job
 from dibs_coordinator.service.store import Store, decode_job
 from dibs_shared.api import Listing, Selection, State
 
-DEFAULT_QUEUE = "default"
-
 
 class History:
     def __init__(self, store: Store) -> None:
@@ -100,8 +98,7 @@ _WITHIN = "job = ? AND position >= ? AND position < ?"
 
 
 def _source(selection: Selection, with_ended: bool) -> tuple[str, list[object]]:
-    conditions: dict[str, object] = {"user = ?": selection.user, "name = ?": selection.name}
-    conditions[f"'{DEFAULT_QUEUE}' = ?"] = selection.queue
+    conditions = {"user = ?": selection.user, "name = ?": selection.name, "queue = ?": selection.queue}
     given = {condition: value for condition, value in conditions.items() if value is not None}
     return " AND ".join(["jobs WHERE " + ("TRUE" if with_ended else "NOT ended"), *given]), list(
         given.values()

@@ -4,17 +4,22 @@ import time
 from heapq import heapify, heappop, heappush
 from typing import NamedTuple
 
-from msgspec import msgpack
+from msgspec import msgpack, structs
 
-from dibs_coordinator.core.commands import make_job
-from dibs_coordinator.core.events import Cancelled, Held, Paused, Requeued, Submitted
+from dibs_coordinator.core import why
+from dibs_coordinator.core.admission import Admitter, open_queue
+from dibs_coordinator.core.events import Cancelled, Held, Paused, Requeued, Submitted, Updated
 from dibs_coordinator.core.model import Job
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_shared import api
 from dibs_shared.errors import BadInput, Conflict, NotFound
-from dibs_shared.spec import JobSpec, check_spec, check_variables
+from dibs_shared.options import flag_of
+from dibs_shared.spec import CHANGEABLE, OPTIONS, JobSpec, check_spec, check_variables
 from dibs_shared.units import count_of
 
+# Only its owner can reach a personal cluster, and the owner is its admin.
+IS_ADMIN = True
+_MAX_DRY_RUNS = 100
 _decode_spec = msgpack.Decoder(JobSpec).decode
 
 
@@ -39,7 +44,7 @@ def find(coordinator: Coordinator, name: int | str) -> Target:
     spec = spec_of(coordinator, id)
     position = spec.indices.position_of(index)
     if position is None:
-        has = f"Its tasks are {spec.array}." if spec.array else f"It is not an array; call it {id}."
+        has = f"Its tasks are {spec.array or f'0-{job.size - 1}'}." if job.size > 1 else f"Call it {id}."
         raise NotFound(f"Job {id} has no task {index}. {has}")
     return Target(job, position)
 
@@ -57,26 +62,75 @@ def _outcomes(coordinator: Coordinator, job: Job) -> dict[int, api.State]:
     return {parent.id: parent.outcome for parent in parents if parent.outcome}
 
 
-def submit(coordinator: Coordinator, user: str, request: api.Submission) -> list[int]:
+Admitted = tuple[list[Job], dict[int, list[str]], dict[int, api.State]]
+
+
+def _admit(coordinator: Coordinator, user: str, request: api.Submission) -> Admitted:
+    """The jobs, the lines of those that have some, and how the jobs that they depend on have ended."""
     if len(request.jobs) > api.MAX_JOBS_PER_REQUEST:
         limit = f"{api.MAX_JOBS_PER_REQUEST:,}"
         raise BadInput(
             f"One request takes {limit} jobs, not {len(request.jobs):,}. Send several, or an array."
         )
     check_variables(request.environment)
-    store, now = coordinator.store, time.time()
+    admitter, now = Admitter(coordinator.cluster), time.time()
     jobs, lines, outcomes = [], {}, {}
-    for id, spec in enumerate(request.jobs, store.next_job_id()):
+    for id, spec in enumerate(request.jobs, coordinator.store.next_job_id()):
         check_spec(spec)
         if spec.each:
             lines[id], spec.array, spec.each = spec.each, f"1-{len(spec.each)}", None
-        job = make_job(id, user, spec, now)
+        job = admitter.admit(id, spec, user, IS_ADMIN, now)
         jobs.append(job)
         if job.dependencies:
             try:
                 outcomes.update(_outcomes(coordinator, job))
             except NotFound as error:
                 raise NotFound(f"--after: {error}") from None
+    return jobs, lines, outcomes
+
+
+def dry_run(coordinator: Coordinator, user: str, request: api.Submission) -> list[api.Why]:
+    """Each job is tried alone."""
+    if len(request.jobs) > _MAX_DRY_RUNS:
+        raise BadInput(f"A dry run takes up to {_MAX_DRY_RUNS} jobs.")
+    coordinator.flush()
+    coordinator.cluster.now = time.time()
+    jobs = zip(_admit(coordinator, user, request)[0], request.jobs, strict=True)
+    return [why.dry_run(coordinator.cluster, job, spec, IS_ADMIN) for job, spec in jobs]
+
+
+def update(coordinator: Coordinator, user: str, request: api.Update) -> list[int]:
+    changes = OPTIONS.read_all(request.options)
+    if fixed := changes.keys() - CHANGEABLE:
+        raise BadInput(f"{flag_of(min(fixed))} cannot be changed. Cancel the job and submit it again.")
+    if not changes:
+        raise BadInput("Say what to change, as in: dibs update 12 --cpus 2")
+    cluster, admitter, updated = coordinator.cluster, Admitter(coordinator.cluster), []
+    for job, position in _select(coordinator, request):
+        if position is not None:
+            raise BadInput(f"Only whole jobs can be changed. Name the job: {job.id}.")
+        if job.id not in cluster.waiting or (
+            job.gang and (job.id in cluster.leases_of or job.unfinished < job.size)
+        ):
+            if request.ids:
+                raise Conflict(f"Only waiting work can be changed, and job {job.id} has started or ended.")
+            continue
+        spec = structs.replace(spec_of(coordinator, job.id), **changes)
+        if bool(spec.tasks) != bool(job.gang):
+            raise BadInput(f"Job {job.id} is not a gang, and cannot become one. Submit it again.")
+        check_spec(spec)
+        updated.append(
+            (admitter.admit(job.id, spec, job.ask.user, IS_ADMIN, job.submitted_at, job.ask.queue), spec)
+        )
+    with coordinator.changing():
+        for job, spec in updated:
+            coordinator.apply(Updated(job))
+            coordinator.store.replace_spec(job.id, msgpack.encode(spec))
+    return [job.id for job, _ in updated]
+
+
+def submit(coordinator: Coordinator, user: str, request: api.Submission) -> list[int]:
+    store, (jobs, lines, outcomes) = coordinator.store, _admit(coordinator, user, request)
     with coordinator.changing():
         coordinator.apply(Submitted(jobs, outcomes))
         specs = zip(jobs, map(msgpack.encode, request.jobs), strict=True)
@@ -86,10 +140,17 @@ def submit(coordinator: Coordinator, user: str, request: api.Submission) -> list
     return [job.id for job in jobs]
 
 
+def _refuse_lone_ranks(targets: list[Target]) -> list[Target]:
+    for job, position in targets:
+        if job.gang and position is not None:
+            raise BadInput(f"The ranks of a gang stand and fall together. Name the whole job: {job.id}.")
+    return targets
+
+
 def cancel(coordinator: Coordinator, user: str, request: api.Selection) -> list[int]:
     targets = [
         (job.id, position)
-        for job, position in _select(coordinator, request)
+        for job, position in _refuse_lone_ranks(_select(coordinator, request))
         if job.unfinished and (position is None or coordinator.cluster.span_at(job.id, position))
     ]
     # Children first, so that they end as cancelled and not as failed for want of their parent.
@@ -124,10 +185,12 @@ def _set_held(coordinator: Coordinator, request: api.Selection, held: bool) -> l
 
 def requeue(coordinator: Coordinator, user: str, request: api.Requeue) -> list[int]:
     wanted: dict[int, list[Target]] = {}
-    for target in _select(coordinator, request, with_ended=True):
-        if target.job.cancelling and target.job.unfinished:
+    for target in _refuse_lone_ranks(_select(coordinator, request, with_ended=True)):
+        if not target.job.unfinished:
+            open_queue(coordinator.cluster, target.job.ask.queue, target.job.ask.user)
+        elif target.job.cancelling or (target.job.gang and target.job.gang.stopping == "cancel"):
             id = target.job.id
-            raise Conflict(f"Job {id} is still being cancelled. Run `dibs wait {id}`, then requeue it.")
+            raise Conflict(f"Job {id} is still being stopped. Run `dibs wait {id}`, then requeue it.")
         wanted.setdefault(target.job.id, []).append(target)
 
     # A parent's id is below its child's, so going by id brings back every parent before its children.
@@ -141,6 +204,9 @@ def requeue(coordinator: Coordinator, user: str, request: api.Requeue) -> list[i
                     coordinator, job, [one.positions for one in wanted[job.id]], request.failed
                 )
             else:
+                queue = coordinator.cluster.queues.by_name.get(job.ask.queue)
+                if queue is None or queue.children:
+                    continue
                 orphaned = job.failure and job.failure.reason == "dependency" and not job.cancelling
                 changed = _requeue(coordinator, job, [range(job.size)] if orphaned else [], only_failed=True)
             if changed:
@@ -152,8 +218,12 @@ def requeue(coordinator: Coordinator, user: str, request: api.Requeue) -> list[i
 
 
 def _requeue(coordinator: Coordinator, job: Job, ranges: list[range], only_failed: bool) -> bool:
+    if job.gang and ranges:  # A gang runs again whole, or not at all.
+        if only_failed and (job.unfinished or not job.failed):
+            return False
+        only_failed = False
     finished = []
-    for positions in ranges:
+    for positions in () if job.gang and job.unfinished else ranges:
         reopened, job.failure = coordinator.history.reopen(job, positions, only_failed)
         finished += reopened
     running = [

@@ -3,17 +3,19 @@
 import hashlib
 import os
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from msgspec import DecodeError, msgpack
 
-from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.effects import Effects
-from dibs_coordinator.core.model import Attempt, Job, Node, Slot, Span
+from dibs_coordinator.core.model import Attempt, Job, Node, PastUse, Slot, Span
+from dibs_coordinator.core.restoring import Saved
+from dibs_coordinator.service.wal import WriteAheadLog
 from dibs_shared.errors import StoreFailure
+from dibs_shared.settings import Policy, QueueSpec
 
 # Entry n takes a store from version n to n + 1. A released entry never changes.
 MIGRATIONS = [
@@ -21,7 +23,11 @@ MIGRATIONS = [
     CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
     INSERT INTO meta VALUES ('cluster', lower(hex(randomblob(16)))), ('openings', 0);
     CREATE TABLE nodes (name TEXT PRIMARY KEY, record BLOB NOT NULL);
-    CREATE TABLE jobs (id INTEGER PRIMARY KEY, ended INTEGER NOT NULL, user TEXT, name TEXT, record BLOB);
+    CREATE TABLE queues (name TEXT PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE past_use (queue TEXT, user TEXT, record BLOB, PRIMARY KEY (queue, user)) WITHOUT ROWID;
+    CREATE TABLE jobs (
+        id INTEGER PRIMARY KEY, ended INTEGER NOT NULL, user TEXT, name TEXT, queue TEXT, record BLOB
+    );
     CREATE INDEX unfinished_jobs ON jobs (id) WHERE NOT ended;
     CREATE TABLE specs (job INTEGER PRIMARY KEY, environment INTEGER NOT NULL, spec BLOB NOT NULL);
     CREATE TABLE environments (id INTEGER PRIMARY KEY, digest BLOB UNIQUE, variables BLOB NOT NULL);
@@ -44,7 +50,6 @@ MIGRATIONS = [
 # Each opening takes its own block of span and slot ids, so none is used twice and no counter is saved.
 _IDS_PER_OPENING = 1 << 36
 _LOCK_WAIT_SECONDS = 15
-_LOG_BYTES = 4 << 20  # What SQLite fills before it starts again from the top.
 
 Record = TypeVar("Record")
 _encode = msgpack.Encoder().encode
@@ -56,18 +61,20 @@ class Store:
         self.path = path
         self._last_environment: tuple[dict[str, str], int] | None = None
         os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+        log = WriteAheadLog(path)
         try:
             self.db = sqlite3.connect(path, timeout=_LOCK_WAIT_SECONDS)
             # The lock is held until the process ends: there is one writer.
             for pragma in ("locking_mode = EXCLUSIVE", "journal_mode = WAL", "synchronous = FULL"):
                 self.db.execute(f"PRAGMA {pragma}")
+            log.check(self.db)
             self._migrate()
             self.db.execute("UPDATE meta SET value = value + 1 WHERE key = 'openings'")
             meta = dict(self.db.execute("SELECT key, value FROM meta"))
             self.db.commit()
         except sqlite3.Error as error:
             raise self.failure("open", error) from error
-        self._grow_log()
+        log.grow()
         self.cluster_id: str = meta["cluster"]
         self.first_id: int = meta["openings"] * _IDS_PER_OPENING
 
@@ -78,15 +85,10 @@ class Store:
         for number, script in enumerate(MIGRATIONS[version:], version + 1):
             self.db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
 
-    def _grow_log(self) -> None:
-        """Syncing a write is a quarter faster where it does not lengthen the file. SQLite ignores zeros."""
-        with suppress(OSError), open(f"{self.path}-wal", "ab") as log:
-            log.write(bytes(max(0, _LOG_BYTES - log.tell())))
-
     def failure(self, action: str, error: Exception) -> StoreFailure:
         fixes = {
             sqlite3.SQLITE_FULL: "Free some space on that disk, then try again.",
-            sqlite3.SQLITE_IOERR: "Check the free space, the quota and the health of that disk, then try again.",
+            sqlite3.SQLITE_IOERR: "Check that disk's free space, quota and health, then try again.",
             sqlite3.SQLITE_BUSY: "Another program has it open; stop that one.",
         }
         damaged = "The file was left as it is. Put a good copy in its place, or use another DIBS_HOME."
@@ -97,11 +99,15 @@ class Store:
         row = self.db.execute(query, values).fetchone()
         return row and row[0]
 
-    def load(self, cluster: Cluster) -> None:
-        cluster.restore(
+    def load(self) -> Saved:
+        policy = self._records("(SELECT value AS record FROM meta WHERE key = 'policy')", Policy)
+        return Saved(
+            policy[0] if policy else Policy(),
+            self._records("queues", QueueSpec),
+            self._records("past_use", PastUse),
             self._records("nodes ORDER BY rowid", Node),
             self._records("jobs WHERE NOT ended ORDER BY id", Job),
-            self._records("slots", Slot),
+            self._records("slots ORDER BY id", Slot),
             self._records("spans ORDER BY id", Span),
         )
 
@@ -115,22 +121,44 @@ class Store:
     def save(self, effects: Effects) -> None:
         write = self._write
         write(
-            "INSERT INTO jobs VALUES (?, ?, ?, ?, ?) "
-            "ON CONFLICT (id) DO UPDATE SET ended = excluded.ended, record = excluded.record",
+            "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET "
+            "(ended, name, queue, record) = (excluded.ended, excluded.name, excluded.queue, excluded.record)",
             [
-                (id, job.ended_at is not None, job.user, job.name, _encode(job))
+                (id, job.ended_at is not None, job.ask.user, job.name, job.ask.queue, _encode(job))
                 for id, job in effects.jobs.items()
             ],
         )
-        for table, records in (("spans", effects.spans), ("slots", effects.slots)):
-            write(f"REPLACE INTO {table} VALUES (?, ?)", [(k, _encode(v)) for k, v in records.items() if v])
-            write(f"DELETE FROM {table} WHERE id = ?", [(k,) for k, v in records.items() if not v])
+        self._save_records("spans", "id", effects.spans)
+        self._save_records("slots", "id", effects.slots)
+        self._save_records("nodes", "name", effects.nodes)
+        self._save_records("queues", "name", effects.queues)
         write(
-            "INSERT INTO nodes VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET record = excluded.record",
-            [(name, _encode(node)) for name, node in effects.nodes.items()],
+            "DELETE FROM past_use WHERE queue = ?",
+            [(name,) for name, spec in effects.queues.items() if not spec],
+        )
+        write(
+            "REPLACE INTO past_use VALUES (?, ?, ?)",
+            [(one.queue, one.user, _encode(one)) for one in effects.past_use],
+        )
+        write(
+            "REPLACE INTO meta VALUES ('policy', ?)", [(_encode(effects.policy),)] if effects.policy else []
         )
         write(_INSERT_ATTEMPT, effects.attempts)
+        write(
+            "UPDATE attempts SET final = FALSE WHERE job = ? AND attempt < ?", list(effects.regrouped.items())
+        )
         write("INSERT INTO never_ran VALUES (?, ?, ?, ?, ?)", effects.never_ran)
+
+    def _save_records(self, table: str, key: str, records: Mapping[Any, object]) -> None:
+        if records:
+            self._write(
+                f"INSERT INTO {table} VALUES (?, ?) ON CONFLICT ({key}) DO UPDATE SET record = excluded.record",
+                [(name, _encode(record)) for name, record in records.items() if record],
+            )
+            self._write(
+                f"DELETE FROM {table} WHERE {key} = ?",
+                [(name,) for name, record in records.items() if not record],
+            )
 
     def _write(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
         if rows:
@@ -157,6 +185,9 @@ class Store:
             self._write(
                 "INSERT OR IGNORE INTO dependencies VALUES (?, ?)", [(p, job.id) for p, _ in job.dependencies]
             )
+
+    def replace_spec(self, job: int, spec: bytes) -> None:
+        self.db.execute("UPDATE specs SET spec = ? WHERE job = ?", (spec, job))
 
     def add_lines(self, job: int, lines: list[str]) -> None:
         self.db.executemany(f"INSERT INTO lines VALUES ({job}, ?, ?)", enumerate(lines))
@@ -192,8 +223,10 @@ class Store:
         self._last_environment = None
         self.db.rollback()
 
-    def close(self) -> None:
-        self.db.close()
+    def empty_log(self) -> None:
+        """After this the store is the one file."""
+        with suppress(sqlite3.Error):
+            self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 _INSERT_ATTEMPT = f"INSERT INTO attempts VALUES ({', '.join('?' * len(Attempt._fields))})"

@@ -37,6 +37,7 @@ def run(folder: Path, socket_name: str, seed: int) -> None:
         _kill([child for child in children if child not in vital])
         while len(vital) == len(_VITAL) and all(map(_is_alive, vital)) and not serving.done():
             if stop.wait(0.25):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Ray would report its own end as an error.
                 return
         if serving.done() and not serving.exception():
             problems.append(serving.result())

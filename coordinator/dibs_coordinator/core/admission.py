@@ -1,0 +1,263 @@
+"""What is let in. What could never run, or may not, is refused here, with the reason."""
+
+from msgspec import structs
+
+from dibs_coordinator.core import filters
+from dibs_coordinator.core.cluster import Cluster, shared_copy
+from dibs_coordinator.core.model import Ask, Condition, Gang, Job, Shape, Where
+from dibs_coordinator.core.queues import Queue, amounts_of
+from dibs_shared.errors import BadInput, NeverFits, NotFound
+from dibs_shared.settings import DEFAULT, ROOT, QueueSpec
+from dibs_shared.spec import MAX_NAME_LENGTH, JobSpec
+from dibs_shared.units import count_of, describe_amount, parse_duration, parse_size
+
+MAX_QUEUES = 10_000
+MAX_QUEUE_DEPTH = 16
+_ANYWHERE = Where()
+
+
+def find_queue(cluster: Cluster, name: str) -> Queue:
+    if name not in cluster.queues.by_name:
+        raise NotFound(f"There is no queue {name!r}. `dibs queue ls` lists them.")
+    return cluster.queues.by_name[name]
+
+
+def open_queue(cluster: Cluster, name: str, user: str) -> Queue:
+    queue = find_queue(cluster, name)
+    if queue.children:
+        children = ", ".join(child.name for child in queue.children[:10])
+        raise BadInput(f"Queue {name} has children, so it takes no jobs. Use one of them: {children}.")
+    for above in queue.path:
+        if above.spec.closed:
+            raise BadInput(
+                f"Queue {name} is {queue.state}. Use another, or run `dibs queue open {above.name}`."
+            )
+        if above.spec.users is not None and user not in above.spec.users:
+            raise BadInput(f"Queue {above.name} does not list {user} among its users. Use another --queue.")
+    return queue
+
+
+class Admitter:
+    """For one request. Like jobs are judged once."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._judged: dict[tuple[object, ...], Ask] = {}
+
+    def admit(
+        self, id: int, spec: JobSpec, user: str, is_admin: bool, now: float, already_in: str = ""
+    ) -> Job:
+        """Fills the queue's defaults into the spec."""
+        cluster = self._cluster
+        queue = (
+            find_queue(cluster, already_in)
+            if spec.queue == already_in
+            else open_queue(cluster, spec.queue, user)
+        )
+        for above in queue.path:
+            own = above.spec
+            if not spec.best_effort:
+                spec.cpus = own.default_cpus if spec.cpus is None else spec.cpus
+                spec.mem = spec.mem or own.default_mem
+            spec.time = spec.time or own.default_time or own.max_time
+        minimum = spec.min_tasks or spec.tasks or 1
+        key = (
+            *(
+                user,
+                spec.queue,
+                spec.cpus,
+                spec.mem,
+                spec.gpus,
+                spec.priority,
+                spec.time,
+                spec.grace,
+                minimum,
+            ),
+            *(spec.best_effort, spec.no_preempt, spec.protected, spec.node, spec.tasks, spec.per_node),
+            *(spec.resource.items()),
+            *(tuple(spec.on), tuple(spec.tolerate)),
+        )
+        ask = self._judged.get(key)
+        if ask is None:
+            ask = _make_ask(spec, user)
+            _check_limits(queue, ask, spec.tasks or 1, is_admin)
+            _check_ever_fits(self._cluster, queue, ask, minimum, min(minimum, spec.per_node or 1))
+            self._judged[key] = ask
+
+        program, indices = spec.command[0], spec.indices
+        name = spec.name or program.rpartition("/")[2][:MAX_NAME_LENGTH]
+        job = Job(id, name, program, ask, now, indices.size, indices.at_once, spec.retries, held=spec.hold)
+        if spec.tasks:
+            job.gang = Gang(minimum, spec.per_node or 0, spec.within)
+            if (
+                spec.within
+                and self._cluster.nodes.hosts
+                and len(self._cluster.eligible.domains(spec.within)[1]) == 1
+            ):
+                raise NeverFits(f"--within: no node has the label {spec.within}. `dibs node label` sets it.")
+        if spec.after or spec.after_any or spec.after_fail:
+            by_condition: dict[Condition, list[int]]
+            by_condition = {"succeeded": spec.after, "ended": spec.after_any, "failed": spec.after_fail}
+            job.dependencies = [
+                (parent, kind) for kind, parents in by_condition.items() for parent in parents
+            ]
+        return job
+
+
+def _make_ask(spec: JobSpec, user: str) -> Ask:
+    anywhere = not (spec.on or spec.tolerate or spec.node)
+    shape = Shape(
+        round(spec.cpu_count * 1000),
+        parse_size(spec.mem) if spec.mem else 0,
+        round(spec.gpus * 1000),
+        tuple(sorted(pair for pair in amounts_of(spec.resource).items() if pair[1])) if spec.resource else (),
+        _ANYWHERE if anywhere else Where(tuple(spec.on), tuple(spec.tolerate), spec.node),
+        spec.best_effort,
+    )
+    time, grace = parse_duration(spec.time) if spec.time else None, parse_duration(spec.grace)
+    return shared_copy(
+        Ask(spec.queue, user, shape, spec.priority, time, grace, spec.no_preempt, spec.protected)
+    )
+
+
+def _check_limits(queue: Queue, ask: Ask, tasks: int, is_admin: bool) -> None:
+    if not is_admin and ask.priority > (most := max(0, queue.inherited("max_priority") or 0)):
+        raise BadInput(f"--priority: queue {queue.name} allows up to {most}. Lower it, or ask an admin.")
+    if ask.protected and not is_admin and not any(above.spec.allow_protected for above in queue.path):
+        raise BadInput(f"--protected: queue {queue.name} does not allow it. Drop it, or ask an admin.")
+    for above in queue.path:
+        if above.spec.max_time and (ask.time or 0) > parse_duration(above.spec.max_time):
+            raise BadInput(f"--time: queue {above.name} allows up to {above.spec.max_time}. Lower it.")
+        for resource, most in amounts_of(above.spec.max_job).items():
+            if (asked := tasks * dict(ask.shape.amounts).get(resource, 0)) > most:
+                raise NeverFits(
+                    f"This job asks for {describe_amount(resource, asked)}, but queue {above.name} allows one "
+                    f"job {describe_amount(resource, most)}. Ask for less, or use another --queue."
+                )
+
+
+def _check_ever_fits(cluster: Cluster, queue: Queue, ask: Ask, minimum: int, per_node: int) -> None:
+    nodes, shape = cluster.nodes, ask.shape
+    if nodes.hosts and cluster.eligible.fits_somewhere(shape) < per_node:
+        raise NeverFits(_why_no_node(cluster, shape, per_node))
+    if not queue.bounded and minimum == 1:
+        return
+    everything = {
+        name: int(nodes.capacity[name].sum()) for name, _ in shape.amounts if name in nodes.capacity
+    }
+    totals = everything | nodes.pools if nodes.hosts else dict.fromkeys(dict(shape.amounts), 1 << 62)
+    headroom = cluster.queues.headroom(queue, ask, when_idle=totals)
+    if headroom.queue and headroom.tasks < minimum:
+        resource, name = headroom.resource, headroom.queue.name
+        if headroom.guarantees:
+            limit = f"what is guaranteed to other queues leaves {queue.name} less than that"
+        else:
+            limit = f"queue {name} is capped at {describe_amount(resource, headroom.queue.cap[resource])}"
+    elif short := [name for name, amount in shape.amounts if minimum * amount > totals.get(name, 0)]:
+        resource, limit = (
+            short[0],
+            f"the whole cluster has {describe_amount(short[0], totals.get(short[0], 0))}",
+        )
+    else:
+        return
+    asked = describe_amount(resource, minimum * dict(shape.amounts)[resource])
+    fix = "Lower --tasks or --min-tasks" if minimum > 1 else "Ask for less"
+    raise NeverFits(f"This job needs {asked} at once, but {limit}. {fix}, or use another --queue.")
+
+
+def _why_no_node(cluster: Cluster, shape: Shape, tasks: int) -> str:
+    nodes, left = cluster.nodes, cluster.eligible.matching(shape.where).copy()
+    if not left.any():
+        reasons = [filters.first_refusal(host.record, shape.where) or "" for host in nodes.hosts]
+        found = ", ".join(
+            f"{reasons.count(name)} {one.wording}" for name, one in filters.FILTERS.items() if name in reasons
+        )
+        options = " or ".join(one.option for name, one in filters.FILTERS.items() if name in reasons)
+        return f"No node can take this job. Of {count_of(len(reasons), 'node')}: {found}. Check {options}."
+    among = "the largest node" if left.all() else "the largest node that it may use"
+    for resource, counts in nodes.counts_by_resource(shape, when_empty=True):
+        asked = describe_amount(resource, tasks * dict(shape.amounts).get(resource, 0))
+        if not (counts[left] >= tasks).any():
+            most = describe_amount(resource, int(nodes.capacity[resource][left].max()))
+            option = f"--{resource}" if resource in ("cpus", "mem", "gpus") else "--resource"
+            where, also = (" on each node", " or --per-node") if tasks > 1 else ("", "")
+            return f"This job asks for {asked}{where}, but {among} has {most}. Lower {option}{also}."
+        if not (counts[left] >= tasks).all():
+            left &= counts >= tasks
+            among = f"the largest node with {asked}"
+    raise AssertionError("some resource must have refused it")
+
+
+def check_queues(cluster: Cluster, changed: list[QueueSpec], deleted: str | None) -> None:
+    before = cluster.queues.by_name
+    specs = {name: queue.spec for name, queue in before.items()} | {spec.name: spec for spec in changed}
+    if len(specs) > MAX_QUEUES:
+        raise BadInput(f"There may be {MAX_QUEUES:,} queues. Delete some.")
+    if deleted:
+        queue = find_queue(cluster, deleted)
+        if deleted in (ROOT, DEFAULT):
+            raise BadInput(
+                f"Queue {deleted} cannot be deleted."
+                + " `dibs queue close` stops its use." * (deleted != ROOT)
+            )
+        if queue.children:
+            raise BadInput(f"Queue {deleted} has children. Delete or move them first.")
+        if queue.jobs:
+            raise BadInput(
+                f"Queue {deleted} has {count_of(queue.jobs, 'job')}. Close it and wait, or cancel them."
+            )
+    if structs.replace(specs[ROOT], parent=ROOT, closed=False, guarantee=None, deserved=None) != specs[ROOT]:
+        raise BadInput("Queue root is the whole cluster. It cannot be closed, moved, or given a due.")
+    guarantees: dict[str, dict[str, int]] = {name: {} for name in specs}
+    paths = {name: _path(specs, name) for name in specs}
+    for name in sorted(specs, key=lambda name: -len(paths[name])):
+        spec, sums = specs[name], guarantees[name]
+        for resource, amount in amounts_of(spec.guarantee).items():
+            sums[resource] = max(sums.get(resource, 0), amount)
+        if name != ROOT:
+            for resource, amount in sums.items():
+                guarantees[spec.parent][resource] = guarantees[spec.parent].get(resource, 0) + amount
+            if spec.parent == DEFAULT or (spec.parent in before and before[spec.parent].jobs):
+                raise BadInput(
+                    f"Queue {spec.parent} takes jobs, so it cannot have children. Choose another --parent."
+                )
+        _check_amounts(spec, sums, [specs[above] for above in paths[name]])
+
+
+def _path(specs: dict[str, QueueSpec], name: str) -> list[str]:
+    path = [name]
+    while path[-1] != ROOT:
+        parent = specs[path[-1]].parent
+        if parent not in specs:
+            raise NotFound(f"--parent: there is no queue {parent!r}. Create it first.")
+        if parent in path:
+            raise BadInput(f"--parent: that makes a cycle, {' > '.join([*path, parent])}. Choose another.")
+        if len(path) == MAX_QUEUE_DEPTH:
+            raise BadInput(f"--parent: queues may nest {MAX_QUEUE_DEPTH} deep. Choose one higher up.")
+        path.append(parent)
+    return path
+
+
+def _check_amounts(spec: QueueSpec, guarantee: dict[str, int], path: list[QueueSpec]) -> None:
+    deserved = amounts_of(spec.deserved)
+    limits = [(f"the cap of queue {above.name}", amounts_of(above.cap)) for above in path]
+    for what, amounts, bounds in (
+        ("guaranteed", guarantee, [*limits, ("its deserved amount", deserved)]),
+        ("deserving", deserved, limits),
+    ):
+        for bound, most in bounds:
+            for resource in amounts.keys() & most.keys():
+                if amounts[resource] > most[resource]:
+                    raise BadInput(
+                        f"Queue {spec.name} would be {what} {describe_amount(resource, amounts[resource])}, but "
+                        f"{bound} is {describe_amount(resource, most[resource])}. Raise that, or ask for less."
+                    )
+    for above in path:
+        if (
+            spec.default_time
+            and above.max_time
+            and parse_duration(spec.default_time) > parse_duration(above.max_time)
+        ):
+            raise BadInput(
+                f"--default-time {spec.default_time} is above the --max-time of {above.name}. Lower it."
+            )

@@ -1,0 +1,115 @@
+"""Which nodes a task may go to at all. A new filter is a function and a line in `FILTERS`."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from dibs_coordinator.core.model import Node, Shape, Where
+from dibs_coordinator.core.nodes import Column, Mask, Nodes
+from dibs_shared.spec import parse_selector
+
+_MAX_REMEMBERED = 1000
+
+
+def is_another_node(node: Node, where: Where) -> bool:
+    return where.node not in (None, node.name)
+
+
+def lacks_labels(node: Node, where: Where) -> bool:
+    return any(
+        (node.settings.labels.get(label) in values) != wanted
+        for label, wanted, values in map(parse_selector, where.on)
+    )
+
+
+def has_other_taints(node: Node, where: Where) -> bool:
+    return not all(taint in where.tolerate for taint in node.settings.taints)
+
+
+class Filter(NamedTuple):
+    refuses: Callable[[Node, Where], bool]
+    wording: str  # Completes "3 nodes ...".
+    option: str  # The one to change.
+
+
+FILTERS = {
+    "other-node": Filter(is_another_node, "not the node asked for", "--node"),
+    "labels": Filter(lacks_labels, "without the labels asked for", "--on"),
+    "taints": Filter(has_other_taints, "with a taint that it does not tolerate", "--tolerate"),
+}
+
+
+def first_refusal(node: Node, where: Where) -> str | None:
+    return next((name for name, one in FILTERS.items() if one.refuses(node, where)), None)
+
+
+class Eligibility:
+    """The filters' verdicts as masks. They are worked out once, and then only for the nodes that change."""
+
+    def __init__(self, nodes: Nodes) -> None:
+        self._nodes = nodes
+        self._masks: dict[Where, tuple[int, Mask, Mask]] = {}
+        self._up: tuple[int, Mask] = -1, np.zeros(0, bool)
+        self._most: dict[tuple[Shape, int], int] = {}
+        self._domains: dict[str, tuple[int, Column, list[str]]] = {}
+
+    def matching(self, where: Where) -> Mask:
+        """Whether they are up or not."""
+        return self._current(where)[1]
+
+    def usable(self, where: Where) -> Mask:
+        return self._current(where)[2]
+
+    def up(self) -> Mask:
+        """The nodes that take work of some kind."""
+        if self._up[0] != self._nodes.version:
+            self._up = (
+                self._nodes.version,
+                np.array([not Nodes.refusal(host) for host in self._nodes.hosts], bool),
+            )
+        return self._up[1]
+
+    def fits_somewhere(self, shape: Shape) -> int:
+        """The most such tasks that one node, up or not, could take if it were empty."""
+        key = shape, self._nodes.version
+        if key not in self._most:
+            if len(self._most) > _MAX_REMEMBERED:
+                self._most.clear()
+            counts = [counts for _, counts in self._nodes.counts_by_resource(shape, when_empty=True)]
+            self._most[key] = int(reduce(np.minimum, counts).max(where=self.matching(shape.where), initial=0))
+        return self._most[key]
+
+    def _current(self, where: Where) -> tuple[int, Mask, Mask]:
+        nodes, known = self._nodes, self._masks.get(where)
+        if known and known[0] == nodes.version:
+            return known
+        count, behind = len(nodes.hosts), nodes.version - known[0] if known else 0
+        if known and behind <= len(nodes.edits) and -1 not in nodes.edits[-behind:]:
+            rows, matching, usable = (
+                nodes.edits[-behind:],
+                np.resize(known[1], count),
+                np.resize(known[2], count),
+            )
+        else:
+            rows, matching, usable = list(range(count)), np.zeros(count, bool), np.zeros(count, bool)
+        for row in rows:
+            matching[row] = first_refusal(nodes.hosts[row].record, where) is None
+            usable[row] = matching[row] and nodes.refusal(nodes.hosts[row]) is None
+        if len(self._masks) > _MAX_REMEMBERED:
+            self._masks.clear()
+        known = self._masks[where] = nodes.version, matching, usable
+        return known
+
+    def domains(self, label: str) -> tuple[Column, list[str]]:
+        """Each node's value of the label as a number, and the values by number. 0 is for none."""
+        known = self._domains.get(label)
+        if not known or known[0] != self._nodes.version:
+            numbers = {"": 0}
+            values = [host.record.settings.labels.get(label, "") for host in self._nodes.hosts]
+            column = np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
+            if len(self._domains) > _MAX_REMEMBERED:
+                self._domains.clear()
+            known = self._domains[label] = self._nodes.version, column, list(numbers)
+        return known[1:]

@@ -1,0 +1,87 @@
+"""Nodes coming, going and changing."""
+
+from msgspec import structs
+
+from dibs_coordinator.core import endings, reports, slots
+from dibs_coordinator.core.cluster import Cluster
+from dibs_coordinator.core.events import NodeConfigured, NodeConnected, NodeMeasured, NodeRemoved, NodeSilent
+from dibs_coordinator.core.model import Node
+from dibs_coordinator.core.restoring import SETTLING_SECONDS
+
+
+def on_connected(cluster: Cluster, event: NodeConnected) -> None:
+    node, nodes = event.node, cluster.nodes
+    before = nodes.hosts[nodes.rows[node.name]].record if node.name in nodes.rows else node
+    node = structs.replace(node, settings=before.settings)
+    host = nodes.hosts[_register(cluster, node)]
+    host.connected, host.usage = True, None
+    for occupancy in [cluster.slots[id] for id in host.slots]:
+        # The agent takes back all unstarted tasks before it says hello.
+        slots.stop_leasing(cluster, occupancy)
+        if (before.boot, before.journal) != (node.boot, node.journal) and occupancy.slot.deferred is None:
+            for lease in occupancy.leases.values():
+                lease.in_doubt = True
+                cluster.effects.spans[lease.id] = lease
+    if 0 < cluster.claims_from - cluster.now <= SETTLING_SECONDS and all(
+        one.connected for one in nodes.hosts[::-1]
+    ):
+        cluster.claims_from = 0
+
+
+def _register(cluster: Cluster, node: Node) -> int:
+    nodes = cluster.nodes
+    row = nodes.register(node)
+    if cluster.queues.root.cap:
+        nodes.set_pools(cluster.queues.root.cap)
+    cluster.effects.nodes[node.name] = node
+    cluster.rules_changed()
+    return row
+
+
+def on_silent(cluster: Cluster, event: NodeSilent) -> None:
+    row = cluster.nodes.rows[event.name]
+    host = cluster.nodes.hosts[row]
+    host.connected, host.usage = False, None
+    _stop_giving_work(cluster, row)
+
+
+def on_measured(cluster: Cluster, event: NodeMeasured) -> None:
+    row = cluster.nodes.rows[event.name]
+    host = cluster.nodes.hosts[row]
+    before, host.usage = cluster.nodes.refusal(host), event.usage
+    if cluster.nodes.refusal(host) != before:
+        _stop_giving_work(cluster, row)
+
+
+def on_configured(cluster: Cluster, event: NodeConfigured) -> None:
+    row = cluster.nodes.rows[event.name]
+    _register(cluster, structs.replace(cluster.nodes.hosts[row].record, settings=event.settings))
+    _stop_giving_work(cluster, row)
+
+
+def _stop_giving_work(cluster: Cluster, row: int) -> None:
+    """Takes back what has not started there, to be placed afresh by the node's new state."""
+    cluster.nodes.edited(row)
+    cluster.rules_changed()
+    for id in list(cluster.nodes.hosts[row].slots):
+        if occupancy := cluster.slots.get(id):
+            job = cluster.jobs[occupancy.first.job]
+            if not job.gang:
+                endings.withdraw(cluster, occupancy)
+            elif occupancy.slot.deferred is not None:
+                for other in cluster.slots_of(job.id):
+                    if other.slot.deferred is not None:
+                        endings.withdraw(cluster, other)
+            endings.settle(cluster, job)
+
+
+def on_removed(cluster: Cluster, event: NodeRemoved) -> None:
+    on_silent(cluster, NodeSilent(event.name))
+    host = cluster.nodes.hosts[cluster.nodes.rows[event.name]]
+    while host.slots:
+        lease = cluster.slots[next(iter(host.slots))].first
+        reports.lose_first(cluster, lease, "was removed")
+        endings.settle(cluster, cluster.jobs[lease.job])
+    cluster.nodes.remove(event.name)
+    cluster.effects.nodes[event.name] = None
+    cluster.rules_changed()

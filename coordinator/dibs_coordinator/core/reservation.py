@@ -1,0 +1,123 @@
+"""Room that is kept for the target, the first job that lacks it. Others go ahead if they cannot delay it."""
+
+import numpy as np
+
+from dibs_coordinator.core import placement
+from dibs_coordinator.core.cluster import NEVER, Cluster
+from dibs_coordinator.core.lines import Line
+from dibs_coordinator.core.model import Ask, Shape
+from dibs_coordinator.core.nodes import Column
+from dibs_coordinator.core.trial import Placement, Trial
+from dibs_shared.units import parse_duration
+
+# A reservation that took more steps than this to work out is kept for a while, not worked out each round.
+_CHEAP_STEPS = 500
+_KEPT_SECONDS_PER_STEP = 1e-4
+
+
+class Reservation:
+    def __init__(self, cluster: Cluster, line: Line, before: "Reservation | None" = None) -> None:
+        """`before` is the same job's last one. Its locks stay, so that the same nodes go on draining."""
+        self.job, self.ask = line.head, line.ask
+        self.start_at: float | None = None  # None where tasks without limits are in the way.
+        self._cluster = cluster
+        with Trial(cluster) as trial:
+            self.tasks = self._soonest(trial, line)
+            steps = trial.mark
+            if self.start_at is None:
+                self.tasks = before.tasks if before and before.start_at is None else self._nearest(line)
+            self.rows = np.fromiter(self.tasks, np.int64)
+            # What the nodes will have beyond the target's needs. It is negative where they still lack some.
+            self._spare = {resource: free[self.rows] for resource, free in cluster.nodes.free.items()}
+            counts = np.fromiter(self.tasks.values(), np.int64)
+            for resource, amount in _in_whole_cards(line.shape):
+                self._spare[resource] -= counts * amount
+        self.stale_at = cluster.now + steps * _KEPT_SECONDS_PER_STEP * (steps > _CHEAP_STEPS)
+
+    def _soonest(self, trial: Trial, line: Line) -> dict[int, int]:
+        """Lets tasks reach their limits, in order, until there is room."""
+        cluster, nodes = self._cluster, self._cluster.nodes
+        gone = () if line.ask.no_preempt else cluster.best_effort
+        for id in gone:
+            trial.vacate(cluster.slots[id].slot)
+        counts, domains = placement.counts_for(cluster, line), placement.domains_of(cluster, line)
+        most, unit = placement.counts_for(cluster, line, when_empty=True), placement.unit_of(line)
+        totals = placement.by_domain(domains, counts)
+        domain, at = int(totals.argmax()), cluster.now
+        for ends_by, id in cluster.endings:
+            if totals[domain] >= line.least and ends_by > at:
+                break
+            slot = cluster.slots[id].slot
+            row = nodes.rows[slot.node]
+            if id in gone or not (most[row] and domains[row]):
+                continue
+            trial.vacate(slot)
+            count = min(most[row], max(0, nodes.count_on(row, line.shape)) // unit * unit)
+            totals[domains[row]] += count - counts[row]
+            counts[row], at = count, max(at, ends_by)
+            if totals[domains[row]] > totals[domain]:
+                domain = domains[row]
+        if totals[domain] < line.least:
+            return {}
+        self.start_at = at
+        counts *= domains == domain
+        return _first_rows(counts, -counts, line.least)
+
+    def _nearest(self, line: Line) -> dict[int, int]:
+        """The nodes that lack the least."""
+        cluster, nodes = self._cluster, self._cluster.nodes
+        most, domains = (
+            placement.counts_for(cluster, line, when_empty=True),
+            placement.domains_of(cluster, line),
+        )
+        wanted, lack = np.clip(most, 1, line.least), np.zeros(len(most))
+        for resource, amount in _in_whole_cards(line.shape):
+            np.maximum(lack, 1 - nodes.free[resource] / (wanted * amount), out=lack)
+        if line.gang and line.gang.within:
+            possible = placement.by_domain(domains, most) >= line.least
+            has = placement.by_domain(domains, (most * (1 - lack) * 1000).astype(np.int64))
+            most *= domains == np.where(possible, has, -1).argmax()
+        return _first_rows(most, lack, line.least)
+
+    def lets_pass(self, ask: Ask) -> bool:
+        """Whether such a task may use even the room that is kept."""
+        cluster = self._cluster
+        if ask.shape.best_effort and not self.ask.no_preempt:
+            return True
+        if ask.time is None:
+            return False
+        if self.start_at is None:
+            return ask.time <= parse_duration(cluster.policy.lend)
+        starts_by = max([slot.ends_by or NEVER for slot in cluster.leaving.values()], default=cluster.now)
+        return max(starts_by, cluster.now) + ask.time + ask.grace <= self.start_at
+
+    def restrict(self, counts: Column, shape: Shape) -> None:
+        allowed = counts[self.rows]
+        for resource, amount in _in_whole_cards(shape):
+            if resource in self._spare:
+                np.minimum(allowed, self._spare[resource] // amount, out=allowed)
+        counts[self.rows] = np.maximum(allowed, 0)
+
+    def use_spare(self, placements: list[Placement], shape: Shape) -> None:
+        for row, _ in placements:
+            if row in self.tasks:
+                for resource, amount in _in_whole_cards(shape):
+                    if resource in self._spare:
+                        self._spare[resource][self.rows == row] -= amount
+
+
+def _in_whole_cards(shape: Shape) -> tuple[tuple[str, int], ...]:
+    if not shape.milligpus:
+        return shape.node_amounts
+    return (*shape.node_amounts, ("gpus", max(1000, shape.milligpus)))
+
+
+def _first_rows(counts: Column, rank: "np.typing.NDArray[np.number]", needed: int) -> dict[int, int]:
+    rows = counts.nonzero()[0]
+    rows = rows[rank[rows].argsort(kind="stable")[:needed] if needed > 1 else [rank[rows].argmin()]]
+    chosen = {}
+    for row, count in zip(rows.tolist(), counts[rows].tolist(), strict=True):
+        if needed > 0:
+            chosen[row] = min(count, needed)
+            needed -= count
+    return chosen

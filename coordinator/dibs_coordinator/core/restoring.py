@@ -1,0 +1,62 @@
+"""From saved records back to a cluster."""
+
+from typing import NamedTuple
+
+from dibs_coordinator.core import slots
+from dibs_coordinator.core.cluster import Cluster, shared_copy
+from dibs_coordinator.core.model import Job, Node, PastUse, Slot, Span
+from dibs_shared.settings import Policy, QueueSpec
+
+# Until the nodes are back, the cluster looks smaller than it is, and queues look above their due.
+SETTLING_SECONDS = 30
+
+
+class Saved(NamedTuple):
+    policy: Policy
+    queues: list[QueueSpec]
+    past_use: list[PastUse]
+    nodes: list[Node]
+    jobs: list[Job]
+    slots: list[Slot]  # These and the spans come in the order of their ids.
+    spans: list[Span]
+
+
+def restore(cluster: Cluster, saved: Saved, now: float) -> None:
+    """Every node is silent at first."""
+    cluster.now, queues, nodes = now, cluster.queues, cluster.nodes
+    cluster.set_policy(saved.policy)
+    queues.arrange(saved.queues)
+    for past in saved.past_use:
+        queue = queues.by_name[past.queue]
+        (queue.account(past.user) if past.user else queue).past = past
+    for node in saved.nodes:
+        nodes.register(node)
+    nodes.set_pools(queues.root.cap)
+    cluster.claims_from = now + SETTLING_SECONDS * bool(saved.nodes)
+
+    for job in saved.jobs:
+        job.ask = shared_copy(job.ask)
+        cluster.add_job(job)
+    for slot in saved.slots:
+        slot.ask, row = shared_copy(slot.ask), nodes.rows[slot.node]
+        occupancy = slots.index_slot(cluster, slot, row)
+        occupancy.recalled = True
+        if slot.deferred is not None:
+            cluster.deferred[slot.id] = occupancy
+        if not slot.eviction:
+            nodes.retake(row, slot.ask.shape, slot.limits)
+            queues.adjust(slot.ask, 1)
+    queues.totals = {resource: int(column.sum()) for resource, column in nodes.capacity.items()} | nodes.pools
+    for queue in queues.by_name.values():
+        for holder in (queue, *queue.accounts.values()):
+            holder.share = queues.share_of(holder, queues.totals)
+    for span in saved.spans:
+        if span.slot is None:
+            cluster.add_waiting(span)
+        else:
+            slots.index_lease(cluster, span, cluster.slots[span.slot])
+    for job in saved.jobs:
+        for parent in job.unmet:
+            cluster.dependents.setdefault(parent, set()).add(job.id)
+        cluster.target = job.id if job.is_target else cluster.target
+        cluster.update_line(job, since=job.submitted_at if job.started_at is None else now)

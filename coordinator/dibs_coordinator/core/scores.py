@@ -1,0 +1,30 @@
+"""Which of the nodes that fit is best. A new score is a function and a line in `SCORES`."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dibs_coordinator.core.model import Shape
+from dibs_coordinator.core.nodes import Nodes
+
+Scores = NDArray[np.float64]
+
+
+def least_requested(nodes: Nodes, shape: Shape) -> Scores:
+    """The mean of the parts of its CPUs and of its memory that a node would have left."""
+    cpus = (nodes.free["cpus"] - shape.millicpus) / nodes.capacity["cpus"]
+    return (cpus + (nodes.free["mem"] - shape.mem) / nodes.capacity["mem"]) / 2
+
+
+def most_requested(nodes: Nodes, shape: Shape) -> Scores:
+    return 1 - least_requested(nodes, shape)
+
+
+class Score(NamedTuple):
+    of: Callable[[Nodes, Shape], Scores]  # From 0 to 1; higher wins.
+    falls_with_use: bool  # If not, the best node stays the best until it is full.
+
+
+SCORES = {"spread": Score(least_requested, True), "pack": Score(most_requested, False)}

@@ -1,0 +1,82 @@
+"""Nodes and queues as users see them."""
+
+from collections.abc import Mapping
+
+from dibs_coordinator.core.cluster import Cluster
+from dibs_coordinator.core.queues import Queue, amounts_of
+from dibs_shared.api import NodeInfo, QueueInfo
+from dibs_shared.units import plain_amount
+
+_AS_SET = [
+    *("weight", "priority", "reclaimable", "users", "max_priority", "max_time"),
+    *("default_cpus", "default_mem", "default_time", "allow_protected"),
+]
+
+
+def _plain(amounts: Mapping[str, float], with_zeros: bool = True) -> dict[str, float]:
+    return {
+        name: plain_amount(name, round(amount))
+        for name, amount in sorted(amounts.items())
+        if amount or with_zeros
+    }
+
+
+def nodes(cluster: Cluster) -> list[NodeInfo]:
+    shown = []
+    for name, row in sorted(cluster.nodes.rows.items()):
+        host = cluster.nodes.hosts[row]
+        hardware, settings, usage = host.record.hardware, host.record.settings, host.usage
+        state = (cluster.nodes.refusal(host) or "up").removeprefix("node-")
+        shapes = [slot.ask.shape for slot in host.slots.values() if slot.deferred is None]
+        shown.append(
+            NodeInfo(
+                name=name,
+                state="draining" if state == "drained" and host.slots else state,
+                reason=settings.drained or None,
+                enforcement=hardware.enforcement,
+                cpus=len(hardware.cpus),
+                cpus_requested=sum(shape.millicpus for shape in shapes) / 1000,
+                mem=hardware.mem,
+                mem_requested=sum(shape.mem for shape in shapes),
+                mem_available=usage.mem_available if usage else None,
+                disk=hardware.disk,
+                disk_free=usage.disk_free if usage else None,
+                tasks=len(shapes),
+                gpus=len(hardware.gpus),
+                gpus_requested=sum(shape.milligpus for shape in shapes) / 1000,
+                labels=settings.labels,
+                taints=settings.taints,
+                resources=_plain(amounts_of(settings.resources)),
+            )
+        )
+    return shown
+
+
+def queues(cluster: Cluster) -> list[QueueInfo]:
+    """Each after its parent. The root is left out unless something is set on it."""
+    tree = cluster.queues
+    tree.set_totals(cluster.nodes.totals, cluster.now)
+    tree.divide()
+    root_is_plain = tree.root.spec == type(tree.root.spec)(tree.root.name)
+    return [_queue(cluster, queue) for queue in list(tree.root.subtree())[root_is_plain:]]
+
+
+def _queue(cluster: Cluster, queue: Queue) -> QueueInfo:
+    tree, below = cluster.queues, list(queue.subtree())
+    waiting = {name: sum(one.waiting.get(name, 0) for one in below) for name in tree.root.deserved}
+    used = {name: queue.held.get(name, 0) + queue.lent.get(name, 0) for name in (*queue.held, *queue.lent)}
+    return QueueInfo(
+        name=queue.name,
+        parent=None if queue is tree.root else queue.spec.parent,
+        state=queue.state,
+        cap=_plain(queue.cap),
+        guarantee=_plain(queue.guarantee),
+        deserved=_plain(queue.deserved, with_zeros=False) | _plain(queue.explicit),
+        max_job=_plain(amounts_of(queue.spec.max_job)),
+        used=_plain(used, with_zeros=False),
+        waiting=_plain(waiting, with_zeros=False),
+        share=tree.share_of(queue, cluster.nodes.totals),
+        past_use=queue.past_at(cluster.now, tree.half_life),
+        jobs=sum(one.jobs for one in below),
+        **{name: getattr(queue.spec, name) for name in _AS_SET},
+    )

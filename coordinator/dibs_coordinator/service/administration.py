@@ -1,0 +1,93 @@
+"""Changes to queues, nodes and the policy."""
+
+from typing import Any
+
+from msgspec import structs
+
+from dibs_coordinator.core import events
+from dibs_coordinator.core.admission import find_queue
+from dibs_coordinator.core.nodes import Host
+from dibs_coordinator.service.coordinator import Coordinator
+from dibs_shared import options as kinds
+from dibs_shared.errors import BadInput, Conflict, NotFound
+from dibs_shared.settings import NODE_CHANGES, QUEUE_OPTIONS, QueueSpec, changed_policy
+
+Options = dict[str, Any]
+
+
+def create_queue(coordinator: Coordinator, name: str, options: Options) -> None:
+    kinds.check_word(name)
+    if "/" in name:
+        raise BadInput("A queue's name cannot hold a slash. Use --parent to put it beneath another.")
+    if name in coordinator.cluster.queues.by_name:
+        raise BadInput(f"Queue {name} exists already. `dibs queue set` changes it.")
+    coordinator.apply(events.QueuesChanged([QueueSpec(name, **QUEUE_OPTIONS.read_all(options))]))
+
+
+def set_queue(coordinator: Coordinator, name: str, options: Options) -> None:
+    spec = find_queue(coordinator.cluster, name).spec
+    coordinator.apply(events.QueuesChanged([structs.replace(spec, **QUEUE_OPTIONS.read_all(options))]))
+
+
+def close_queue(coordinator: Coordinator, name: str, options: Options) -> None:
+    coordinator.apply(
+        events.QueuesChanged([structs.replace(find_queue(coordinator.cluster, name).spec, closed=True)])
+    )
+
+
+def open_queue(coordinator: Coordinator, name: str, options: Options) -> None:
+    queue = find_queue(coordinator.cluster, name)
+    for above in queue.path[1:]:
+        if above.spec.closed:
+            raise BadInput(f"Queue {name} is beneath {above.name}, which is closed. Open that first.")
+    coordinator.apply(events.QueuesChanged([structs.replace(queue.spec, closed=False)]))
+
+
+def delete_queue(coordinator: Coordinator, name: str, options: Options) -> None:
+    coordinator.apply(events.QueuesChanged([], deleted=name))
+
+
+def set_policy(coordinator: Coordinator, name: str, options: Options) -> None:
+    coordinator.apply(events.PolicyChanged(changed_policy(coordinator.cluster.policy, options)))
+
+
+def find_node(coordinator: Coordinator, name: str) -> Host:
+    nodes = coordinator.cluster.nodes
+    if name not in nodes.rows:
+        raise NotFound(f"There is no node {name!r}. `dibs nodes` lists them.")
+    return nodes.hosts[nodes.rows[name]]
+
+
+def label_node(coordinator: Coordinator, name: str, options: Options) -> None:
+    old, change = find_node(coordinator, name).record.settings, NODE_CHANGES.read_all(options)
+    gone = change.get("remove", [])
+    if missing := set(gone) - {*old.labels, *old.taints, *old.resources}:
+        raise BadInput(
+            f"--remove: node {name} has no {min(missing)}. `dibs node show {name}` lists what it has."
+        )
+    settings = structs.replace(
+        old,
+        labels={k: v for k, v in old.labels.items() if k not in gone} | change.get("labels", {}),
+        resources={k: v for k, v in old.resources.items() if k not in gone} | change.get("resource", {}),
+        taints=sorted({*old.taints} - {*gone} | {*change.get("taint", ())}),
+    )
+    coordinator.apply(events.NodeConfigured(name, settings))
+
+
+def drain_node(coordinator: Coordinator, name: str, options: Options) -> None:
+    settings = find_node(coordinator, name).record.settings
+    reason = kinds.read_text(options.get("reason") or "")[:200]
+    coordinator.apply(events.NodeConfigured(name, structs.replace(settings, drained=reason)))
+
+
+def resume_node(coordinator: Coordinator, name: str, options: Options) -> None:
+    settings = find_node(coordinator, name).record.settings
+    coordinator.apply(events.NodeConfigured(name, structs.replace(settings, drained=None)))
+
+
+def remove_node(coordinator: Coordinator, name: str, options: Options) -> None:
+    if find_node(coordinator, name).connected:
+        raise Conflict(
+            f"The agent of node {name} is connected, and would join again. Drain the node and stop it first."
+        )
+    coordinator.apply(events.NodeRemoved(name))

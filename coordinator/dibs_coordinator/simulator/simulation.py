@@ -1,0 +1,253 @@
+"""Runs a scenario. The only thing here that the core does not know is how long each task really takes."""
+
+import itertools
+import signal
+from collections.abc import Callable
+from functools import partial
+from heapq import heappop, heappush
+from statistics import fmean
+from typing import NamedTuple
+
+from msgspec import structs
+
+from dibs_coordinator.core import events, scheduler
+from dibs_coordinator.core.admission import Admitter
+from dibs_coordinator.core.cluster import NEVER, Cluster
+from dibs_coordinator.core.model import Job, Node, Slot, Span
+from dibs_coordinator.core.why import Explainer
+from dibs_shared import link
+from dibs_shared.errors import BadInput, DibsError
+from dibs_shared.scenario import (
+    MAX_JOBS,
+    MAX_NODES,
+    Happening,
+    Scenario,
+    SimulatedJobs,
+    SimulatedNodes,
+    Summary,
+)
+from dibs_shared.settings import NodeSettings, Policy
+from dibs_shared.spec import JobSpec
+from dibs_shared.units import parse_duration, parse_size
+
+# Slowdown counts a shorter job as this long, so that tiny jobs do not swamp the mean.
+_SLOWDOWN_BOUND_SECONDS = 10
+_WAITING_NAMED = 10
+
+
+class _Known(NamedTuple):
+    job: Job
+    spec: JobSpec
+    runs: float
+
+
+class _Running(NamedTuple):
+    slot: Slot
+    job: int
+    position: int
+    started_at: float
+
+
+class Simulation:
+    def __init__(self, scenario: Scenario, policy: Policy, seed: int = 0, keep_events: bool = True) -> None:
+        self.cluster, self.now = Cluster(seed, leasing=False), 0.0
+        self.events: list[Happening] = []
+        self.jobs: dict[int, _Known] = {}
+        self._keep_events = keep_events
+        self._agenda: list[tuple[float, int, Callable[[], None]]] = []
+        self._numbers = itertools.count()
+        self._ids_by_name: dict[str, list[int]] = {}
+        self._running: dict[int, _Running] = {}  # By lease.
+        self._evicted: set[int] = set()
+        self._evictions = 0
+        self._used, self._offered = [0.0, 0.0], [0.0, 0.0]  # CPU and GPU time, in thousandths.
+        self._using = [0, 0]
+        self._total = sum(jobs.count or 1 for jobs in scenario.jobs)
+        if self._total > MAX_JOBS or sum(nodes.count or 1 for nodes in scenario.nodes) > MAX_NODES:
+            raise BadInput(f"A scenario may have {MAX_JOBS:,} jobs and {MAX_NODES:,} nodes.")
+        if len({queue.name for queue in scenario.queues}) < len(scenario.queues):
+            raise BadInput("Two queues of the scenario have the same name. Rename one.")
+
+        self.handle(events.PolicyChanged(policy))
+        self.handle(events.QueuesChanged(scenario.queues))
+        for nodes in scenario.nodes:
+            self._add_nodes(nodes)
+        for number, jobs in enumerate(scenario.jobs, 1):
+            self.at(parse_duration(jobs.at), partial(self._submit, jobs, jobs.spec.name or f"job{number}"))
+
+    def at(self, time: float, action: Callable[[], None]) -> None:
+        heappush(self._agenda, (time, next(self._numbers), action))
+
+    def handle(self, event: events.Event) -> None:
+        scheduler.handle(self.cluster, event, self.now)
+
+    def run(self, until: float = NEVER, after_each_step: Callable[[], None] | None = None) -> None:
+        """Until nothing more can happen."""
+        agenda, cluster = self._agenda, self.cluster
+        while (
+            time := self.now if cluster.round_due else min(agenda[0][0] if agenda else NEVER, cluster.wake_at)
+        ) < NEVER:
+            if time > until:
+                self._advance(until)
+                return
+            self._advance(time)
+            while agenda and agenda[0][0] <= time:
+                heappop(agenda)[2]()
+            self._decide()
+            if after_each_step:
+                after_each_step()
+
+    def _advance(self, time: float) -> None:
+        if time > self.now and self.cluster.jobs:
+            totals = self.cluster.nodes.totals
+            for number, resource in enumerate(("cpus", "gpus")):
+                self._used[number] += (time - self.now) * self._using[number]
+                self._offered[number] += (time - self.now) * totals[resource]
+        self.now = time
+
+    def _decide(self) -> None:
+        effects = scheduler.decide(self.cluster, self.now)
+        for _, command in effects.commands:
+            if isinstance(command, link.Evict):
+                self._evict(command)
+        for slot, leases in effects.binds.values():
+            self._start(slot, leases[0])
+
+    def _add_nodes(self, nodes: SimulatedNodes) -> None:
+        settings = NodeSettings(nodes.labels, nodes.taints, nodes.resources)
+        if nodes.cpus % nodes.numa or not parse_size(nodes.mem):
+            raise BadInput(f"Node {nodes.name} needs some mem, and cpus that divide among its numa nodes.")
+        cpus, gpus = tuple(range(nodes.cpus)), tuple(link.Gpu(str(number)) for number in range(nodes.gpus))
+        hardware = link.Hardware(cpus, parse_size(nodes.mem), parse_size(nodes.disk), "simulated", gpus)
+        for name in _names(nodes.name, nodes.count):
+            if name in self.cluster.nodes.rows:
+                raise BadInput(f"Two nodes of the scenario are named {name}. Rename one, or give a count.")
+            connected = events.NodeConnected(Node(name, "", "", hardware, settings))
+            self.handle(connected)
+            if joins_at := parse_duration(nodes.at):
+                self.handle(events.NodeSilent(name))  # Known already, so that jobs for it are let in.
+                self.at(joins_at, partial(self.handle, connected))
+            if nodes.until:
+                self.at(max(joins_at, parse_duration(nodes.until)), partial(self._remove_node, name))
+
+    def _remove_node(self, name: str) -> None:
+        for lease in [lease for lease, task in self._running.items() if task.slot.node == name]:
+            self._stop(lease, "node-lost")
+        self.handle(events.NodeRemoved(name))
+
+    def _submit(self, jobs: SimulatedJobs, name: str) -> None:
+        admitter, made = Admitter(self.cluster), []
+        runs = parse_duration(jobs.runs) if jobs.runs else NEVER
+        try:
+            after = {
+                option: [id for other in names for id in self._ids(other)]
+                for option, names in jobs.after.items()
+            }
+            spec = structs.replace(jobs.spec, **after)
+            # Whoever writes the scenario is the admin, except where a queue states a limit for its users.
+            queue = self.cluster.queues.by_name.get(spec.queue)
+            is_admin = queue is None or queue.inherited("max_priority") is None
+            for own_name in _names(name, jobs.count):
+                job = admitter.admit(len(self.jobs) + 1, spec, jobs.user, is_admin, self.now)
+                job.name, self.jobs[job.id] = own_name, _Known(job, spec, runs)
+                made.append(job)
+        except DibsError as error:
+            raise BadInput(f"{jobs.source}: job {name} is refused. {error}") from None
+        for job in made:
+            for known_as in {name, job.name}:
+                self._ids_by_name.setdefault(known_as, []).append(job.id)
+        outcomes = {
+            id: outcome for ids in after.values() for id in ids if (outcome := self.jobs[id].job.outcome)
+        }
+        self.handle(events.Submitted(made, outcomes))
+
+    def _ids(self, name: str) -> list[int]:
+        if name not in self._ids_by_name:
+            raise BadInput(f"It depends on {name!r}, but no job of that name is submitted before it.")
+        return self._ids_by_name[name]
+
+    def _start(self, slot: Slot, lease: Span) -> None:
+        task = self._running[lease.id] = _Running(slot, lease.job, lease.first, self.now)
+        self._use(slot, 1)
+        self._note("bind", task)
+        self._report(slot, link.Started(lease.id, lease.first, self.now))
+        runs, limit = self.jobs[lease.job].runs, NEVER if slot.ask.time is None else slot.ask.time
+        if min(runs, limit) < NEVER:
+            self.at(
+                self.now + min(runs, limit), partial(self._finish, lease.id, runs > limit and runs < NEVER)
+            )
+
+    def _finish(self, lease: int, timed_out: bool) -> None:
+        if lease in self._running and lease not in self._evicted:
+            self._end(lease, "timeout" if timed_out else None)
+
+    def _evict(self, command: link.Evict) -> None:
+        if command.lease in self._running and command.lease not in self._evicted:
+            task = self._running[command.lease]
+            self._evicted.add(command.lease)
+            self._evictions += command.reason == "evicted"
+            eviction = task.slot.eviction
+            self._note("evict", task, by=self.jobs[eviction.claimant].job.name if eviction else None)
+            self.at(self.now + task.slot.ask.grace, partial(self._end, command.lease, "evicted"))
+
+    def _end(self, lease: int, cause: link.Cause | None) -> None:
+        if lease in self._running:
+            task = self._stop(lease, cause)
+            status = -signal.SIGTERM if cause else 0
+            self._report(
+                task.slot, link.Ended(lease, task.position, self.now - task.started_at, status, cause)
+            )
+
+    def _stop(self, lease: int, cause: link.Cause | None) -> _Running:
+        task = self._running.pop(lease)
+        self._use(task.slot, -1)
+        if lease in self._evicted:
+            self._evicted.remove(lease)
+        else:
+            self._note("finish", task, reason=cause)
+        return task
+
+    def _use(self, slot: Slot, sign: int) -> None:
+        self._using[0] += sign * slot.ask.shape.millicpus
+        self._using[1] += sign * slot.ask.shape.milligpus
+
+    def _report(self, slot: Slot, report: link.TaskReport) -> None:
+        self.handle(events.NodeReported(slot.node, link.Reports(0, self.now, [report])))
+
+    def _note(self, event: str, task: _Running, by: str | None = None, reason: str | None = None) -> None:
+        if self._keep_events:
+            known, limits = self.jobs[task.job], task.slot.limits
+            index = known.spec.indices.index_at(task.position)
+            where = task.slot.node, limits.pinned, limits.gpus
+            self.events.append(Happening(self.now, event, known.job.name, index, *where, by, reason))
+
+    def summary(self) -> Summary:
+        waits, slowdowns, ends = [], [], []
+        for job, spec, runs in self.jobs.values():
+            if job.started_at is not None:
+                waits.append(job.started_at - job.submitted_at)
+            if job.ended_at is not None and job.started_at is not None:
+                ends.append(job.ended_at)
+                ran = min(job.ended_at - job.started_at, NEVER if spec.array else runs)
+                slowdowns.append(
+                    max(1, (job.ended_at - job.submitted_at) / max(ran, _SLOWDOWN_BOUND_SECONDS))
+                )
+        explainer = Explainer(self.cluster)
+        waiting = itertools.islice(map(self.cluster.jobs.__getitem__, self.cluster.waiting), _WAITING_NAMED)
+        cpus, gpus = (used / (offered or 1) for used, offered in zip(self._used, self._offered, strict=True))
+        return Summary(
+            jobs=self._total,
+            finished=len(ends),
+            makespan_s=max(ends) - self.jobs[1].job.submitted_at if ends else 0,
+            mean_wait_s=fmean(waits or [0]),
+            max_wait_s=max(waits, default=0),
+            mean_bounded_slowdown=fmean(slowdowns or [0]),
+            utilization=cpus,
+            gpu_utilization=gpus,
+            evictions=self._evictions,
+            waiting={job.name: explainer.briefly(job)[1] for job in waiting},
+        )
+
+
+def _names(name: str, count: int | None) -> list[str]:
+    return [name] if count is None else [f"{name}-{number}" for number in range(count)]
