@@ -71,6 +71,9 @@ class Bench:
             )
         return self.decide()
 
+    def leaving(self):
+        return [self.cluster.slots[id].first for id in self.cluster.leaving]
+
     def fill(self):
         self.submit(self.specs(400, lambda n: SHAPES[3] | {"array": "1-100", "time": f"{n % 9 + 1}h"}))
         assert not self.cluster.nodes.free["cpus"].any()
@@ -107,14 +110,17 @@ def full(waiting):
     bench = Bench()
     bench.fill()
     bench.submit(bench.specs(waiting, lambda n: SHAPES[n % 4]))
+    while bench.cluster.leaving:  # Queues that were below their due have evicted some.
+        bench.now += 1
+        bench.end(bench.leaving(), "evicted")
     ending = bench.chance.sample(list(bench.cluster.leases.values()), 300)
 
     def end_one_by_one():
-        before = len(bench.cluster.waiting)
+        placed = 0
         for lease in ending:
             bench.now += 0.01
-            bench.end([lease])
-        assert before - len(bench.cluster.waiting) >= len(ending) / 2
+            placed += bench.end([lease] * bool(lease.size))
+        assert placed >= len(ending) / 2
         return len(ending)
 
     return microseconds_each(end_one_by_one)
@@ -136,7 +142,7 @@ def preempting_gang():
 
     def preempt():
         assert bench.submit(specs) == 0
-        return bench.end([bench.cluster.slots[id].first for id in bench.cluster.leaving], "evicted") and 512
+        return bench.end(bench.leaving(), "evicted") and 512
 
     return microseconds_each(preempt)
 
@@ -146,7 +152,7 @@ def main():
     if command := os.environ.get("KUBE_PEER"):
         peer = json.loads(subprocess.check_output(shlex.split(command)))
         print("kube-scheduler:", peer)
-        peer = 1000 * peer["scheduler_cpu_ms_per_pod"]
+        peer = 1000 * peer["cpu_ms_per_pod"]["scheduler"]
     for measure in (
         separate,
         arrays_and_gangs,

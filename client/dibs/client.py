@@ -104,7 +104,7 @@ class Client:
         return specs
 
     def submit_specs(self, specs: list[JobSpec]) -> list[Job]:
-        submission = api.Submission(specs, context.environment())
+        submission = api.Submission(specs, context.environment() | self.transport.variables)
         return [Job(self, id) for id in self._call("POST", "/v1/jobs", api.Ids, submission, start=True).ids]
 
     def dry_run(self, command: Sequence[Any], **options: Any) -> api.Why:

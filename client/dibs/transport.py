@@ -10,6 +10,7 @@ from dibs.connection import Connection
 from dibs.personal.home import Home
 from dibs_shared import api
 from dibs_shared.errors import BY_NAME, BadInput, DibsError, Unreachable
+from dibs_shared.text import to_wire
 
 # How long a request is retried while the coordinator is away. A restart takes a few seconds.
 PATIENCE_SECONDS = 120.0
@@ -18,6 +19,8 @@ Reply = TypeVar("Reply")
 
 class Transport:
     def __init__(self, url: str | None, home: str | os.PathLike[str] | None) -> None:
+        # So that dibs inside a job finds the same cluster as the client that submitted it.
+        self.variables = {"DIBS_URL": url} if url else {}
         if url is None and home is None:
             url = os.environ.get("DIBS_URL")
         if url and not url.startswith("unix:/"):
@@ -26,6 +29,10 @@ class Transport:
             )
         self.home = None if url else Home(home)
         self._path = self.home.socket if self.home else str(url).removeprefix("unix:")
+        if self.home and (home or "DIBS_HOME" in os.environ):
+            self.variables = {"DIBS_HOME": to_wire(self.home.path)}
+            if "DIBS_URL" in os.environ:
+                self.variables["DIBS_URL"] = ""
         self._idle: list[Connection] = []
         self._reached = False
 

@@ -58,3 +58,20 @@ def test_after_a_power_loss_tasks_in_doubt_are_lost_and_not_run_again(rig):
     agent.lose_power(records_kept=0)
     agent.connect()
     assert (rig.jobs[job].failed, rig.jobs[job].failure.reason) == (leased, "node-lost")
+
+
+def test_another_users_job_takes_the_slot_after_the_task_that_is_running(rig):
+    rig.add_node("a", cpus=2)
+    lease_deeply(rig)
+    other = rig.submit(user="other", command=["slow"])
+    rig.finish_running()
+    assert other in [job for job, _, _ in rig.starts[-3:]]
+
+
+def test_a_later_job_of_the_same_user_does_not_end_the_leases(rig):
+    rig.add_node("a", cpus=2)
+    lease_deeply(rig)
+    later = rig.submit(cpus=2)
+    for _ in range(300):
+        rig.finish_running()
+    assert later not in rig.cluster.leases_of and all(one.tasks > 20 for one in rig.cluster.slots.values())

@@ -9,7 +9,7 @@ import dibs
     ("words", "expected"),
     [
         ("submit --mem 4 -- true", "--mem: 4 has no unit. Write 4M or 4G."),
-        ("run --cpus 9999 -- true", "the largest node has 2. Lower --cpus."),
+        ("run --cpus 9999 -- true", "the largest node has 2 CPUs. Lower --cpus."),
         ("submit --mem 900T -- true", "Lower --mem."),
         ("submit --cpus nan -- true", "--cpus"),
         ("submit --time 45 -- true", "--time: 45 has no unit"),
@@ -20,6 +20,8 @@ import dibs
         ("submit --array 1-2 --output log -- true", "Put {} in it"),
         ("submit --each nothing -- true", "Cannot read nothing"),
         ("submit --signal LOUD -- true", "'LOUD' is not a signal"),
+        ("submit --output /dev/stdout -- true", "Leave it out"),
+        ("submit --env CUDA_VISIBLE_DEVICES=0 -- true", "--gpus"),
         ("submit --env A -- true", "A=1"),
         ("submit --cpu 2 -- true", "--cpus"),
         ("submit", "command: there is none"),

@@ -24,9 +24,9 @@ def test_running_tasks_go_on_and_their_status_and_output_arrive(fresh, tmp_path,
     fresh.up()
     echo = "echo start >> starts; echo before; read line; echo $line; exit 5"
     attached = fresh.spawn("run", "sh", "-c", echo, stdin=-1)
+    assert attached.stdout.readline() == "before\n"
     ends_meanwhile = fresh.running(gated("gate", "echo start >> starts", "echo done; exit 3"))
     waiting = fresh.client.submit(["sh", "-c", "echo start >> starts"], cpus=2)
-    assert attached.stdout.readline() == "before\n"
 
     fresh.kill(victim)
     (tmp_path / "gate").touch()

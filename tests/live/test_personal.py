@@ -6,6 +6,7 @@ import pty
 import sqlite3
 import subprocess
 import sys
+import time
 import urllib.error
 import urllib.request
 from contextlib import closing
@@ -162,7 +163,7 @@ def small_disk(tmp_path, monkeypatch):
 @needs_root
 def test_a_full_disk_refuses_a_submission_whole_and_loses_nothing(small_disk, tmp_path):
     client = small_disk.client
-    running = small_disk.running(gated("gate", "echo start >> starts", "exit 4"))
+    running = small_disk.running(gated("gate", "echo start >> starts", "echo bye; touch ended; exit 4"))
     subprocess.run(["dd", "if=/dev/zero", "of=disk/filler", "bs=1M"], capture_output=True)
     accepted = []
     with pytest.raises(dibs.StoreFailure, match=r"disk is full.*Free some space"):
@@ -170,8 +171,10 @@ def test_a_full_disk_refuses_a_submission_whole_and_loses_nothing(small_disk, tm
             accepted += client.submit_many([{"command": ["true", "x" * 50_000]}] * 10)
     assert len(client.ls(all=True)) == 1 + len(accepted)
     (tmp_path / "gate").touch()
+    until((tmp_path / "ended").exists)
+    time.sleep(0.2)
     (tmp_path / "disk/filler").unlink()
-    assert (running.wait().exit_code, lines(tmp_path / "starts")) == (4, ["start"])
+    assert (running.wait().reason, running.logs(), lines(tmp_path / "starts")) == ("exit", "bye\n", ["start"])
     assert all(job.state == "succeeded" for job in client.wait([*accepted, client.submit(["true"])]))
 
 
@@ -187,3 +190,35 @@ def test_a_job_that_prints_without_end_is_stopped_and_its_neighbour_lives(small_
     assert later.show().reason == "disk-full"
     next(Path(small_disk.home.agent_folder(None)).glob(f"logs/*/{noisy.id}.*")).unlink()
     assert later.wait().state == "succeeded"
+
+
+def test_a_damaged_log_of_the_store_is_kept_and_named(fresh):
+    for _ in range(30):
+        fresh.client.submit(["true"], hold=True)
+    fresh.kill("services")
+    with open(f"{fresh.home.folder}/store.db-wal", "r+b") as log:
+        log.seek(300_000)
+        log.write(bytes(4096))
+    for _ in range(2):
+        assert "store.db-wal.damaged" in fresh.dibs("ls", status=1).stderr
+
+
+def test_an_interrupted_down_does_not_leave_the_cluster_paused(cluster, tmp_path):
+    job = cluster.client.submit(gated("gate", "trap 'touch told' TERM; touch ready"), grace="1m")
+    until((tmp_path / "ready").exists)
+    down = cluster.spawn("down", "--force", stdout=None)
+    until((tmp_path / "told").exists)
+    down.kill()
+    down.wait()
+    (tmp_path / "gate").touch()
+    assert (job.wait().state, cluster.client.submit(["true"]).wait().state) == ("cancelled", "succeeded")
+
+
+def test_a_task_does_not_bring_its_cluster_back_inside_itself(fresh, tmp_path):
+    job = fresh.up().running(gated("gate", after=f"touch asking; {' '.join(DIBS)} submit --cpus 2 true"))
+    fresh.kill("services")
+    (tmp_path / "gate").touch()
+    until((tmp_path / "asking").exists)
+    time.sleep(1)
+    assert job.wait().state == "succeeded"
+    assert (fresh.client.nodes()[0].cpus, fresh.client.wait(int(job.logs()))[0].state) == (2, "succeeded")

@@ -196,3 +196,21 @@ def test_a_job_file_submits_what_it_says(cluster, tmp_path):
     shown = cluster.json("show", first)
     assert (shown["name"], shown["mem"]) == ("010", 256 << 20)
     assert lines(tmp_path / "two") == [] and (tmp_path / "two").exists()
+
+
+def test_a_jobs_umask_does_not_reach_the_kept_logs(fresh):
+    fresh.dibs("run", "echo", umask=0o177, status=0)
+    assert os.stat(f"{fresh.home.agent_folder(None)}/logs/0").st_mode & 0o777 == 0o700
+
+
+def test_a_pipe_that_nobody_reads_does_not_hang_the_job(client):
+    os.mkfifo("fifo")
+    stalled = os.open("fifo", os.O_RDWR)
+    assert client.submit(["yes"], output="fifo").wait().reason == "disk"
+    os.close(stalled)
+
+
+def test_output_is_not_repeated_after_a_lost_attempt(client):
+    script = "echo $DIBS_ATTEMPT; [ $DIBS_ATTEMPT = 2 ] || { until [ -s out ]; do :; done; kill -9 $PPID; sleep 9; }"
+    job = client.submit(["sh", "-c", script], retries=1, output="out")
+    assert (job.wait().state, job.logs()) == ("succeeded", "1\n2\n")

@@ -19,6 +19,7 @@ from dibs.personal.home import SOCKET_NAME, Home
 from dibs.personal.keeper import GAVE_UP
 from dibs_shared import api
 from dibs_shared.errors import BadInput, Conflict, DibsError, StoreFailure, Unreachable
+from dibs_shared.indices import parse_array
 from dibs_shared.units import count_of, format_size
 
 
@@ -127,12 +128,15 @@ def coordinator(seed: int) -> int:
 
 @click.command()
 @click.option("--name", metavar="NAME", help="The node's name. Default: the host's.")
-def agent(name: str | None) -> int:
-    """Run an agent in the foreground. It offers the CPUs that it may run on. Its tasks outlive it.
+@click.option(
+    "--cpus", metavar="LIST", help="Offer only these, such as 4-15. Default: all that it may run on."
+)
+def agent(name: str | None, cpus: str | None) -> int:
+    """Run an agent in the foreground. Its tasks outlive it.
 
     \b
     Example:
-      taskset -c 8-15 dibs agent --name upper
+      dibs agent --name upper --cpus 8-15
     """
     from dibs_agent import uplink
 
@@ -140,6 +144,13 @@ def agent(name: str | None) -> int:
         raise BadInput("--name: use up to 63 letters, digits, dots, dashes and underscores.")
     home = _personal_home()
     folder = Path(home.agent_folder(name))
+    if cpus:
+        try:
+            os.sched_setaffinity(0, [cpu for listed in parse_array(cpus).ranges for cpu in listed[:8192]])
+        except (BadInput, OSError, OverflowError):
+            raise BadInput(
+                f"--cpus: {cpus!r} names no CPU that it may run on. Write it like 0-3,8."
+            ) from None
 
     def serve() -> None:
         folder.mkdir(exist_ok=True)

@@ -27,10 +27,10 @@ def keep(home: Home) -> int:
     if not locks.take(home.lock("keeper")):
         return 0
     locks.keep_from_cleaning(home.folder)
-    with suppress(OSError), open(home.wanted) as cpus:
-        os.sched_setaffinity(0, map(int, cpus.read().split()))
+    with open(home.wanted) as wanted:
+        cpus = ["--cpus", listed] if (listed := wanted.read()) else []
     dibs = [sys.executable, "-P", "-m", "dibs"]
-    commands = {"coordinator": [*dibs, "coordinator"], "agent": [*login.own_scope(), *dibs, "agent"]}
+    commands = {"coordinator": [*dibs, "coordinator"], "agent": [*login.own_scope(), *dibs, "agent", *cpus]}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     running: dict[str, subprocess.Popen[bytes]] = {}

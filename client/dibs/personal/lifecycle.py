@@ -20,7 +20,6 @@ from dibs_shared.api import Health
 from dibs_shared.errors import Conflict, Unreachable
 
 START_SECONDS = 180
-_MAX_CPUS = 8192
 
 
 def health(home: Home) -> Health | None:
@@ -62,9 +61,9 @@ def up(home: Home, announcement: str = "", cpus: set[int] | None = None) -> None
                 if announcement:
                     print(announcement, file=sys.stderr, flush=True)
                 if cpus or not os.path.exists(home.wanted):
-                    Path(home.wanted).write_text(
-                        " ".join(map(str, _unless_all(cpus or os.sched_getaffinity(0))))
-                    )
+                    cpus = cpus or os.sched_getaffinity(0)
+                    # Where all may be used none are listed, so that CPUs that are added get used too.
+                    Path(home.wanted).write_text(",".join(map(str, cpus)) * (len(cpus) != os.cpu_count()))
                 keeper = _start_keeper(home)
             deadline = time.monotonic() + START_SECONDS
             while not ((now := health(home)) and now.nodes_up):
@@ -81,11 +80,6 @@ def up(home: Home, announcement: str = "", cpus: set[int] | None = None) -> None
         ) from None
     if keeper:
         keeper.returncode = 0  # It is meant to outlive this process, so Python need not warn of that.
-
-
-def _unless_all(cpus: set[int]) -> set[int]:
-    """So that CPUs that are added to the machine are used."""
-    return set(range(_MAX_CPUS)) if len(cpus) == os.cpu_count() else cpus
 
 
 def _start_keeper(home: Home) -> subprocess.Popen[bytes]:

@@ -68,7 +68,9 @@ class Search:
             cost = self._clear(trial, row, most, needed)
             if cost is None:
                 continue
-            if self._costs and cost > self._costs[0][0]:  # Dearer than it was.
+            if (
+                self._costs and cost[:6] > self._costs[0][0][:6]
+            ):  # Dearer than it was, by more than a tie-break.
                 self._take_back(trial, mark, before)
                 heappush(self._costs, (cost, row))
                 continue
@@ -77,13 +79,12 @@ class Search:
             most[row] -= self._unit
             freed = {nodes.rows[slot.node] for victim in self._victims[before:] for slot in victim.slots}
             for other in sorted({row, *freed}):
-                self._appraise(trial, other, most, max(1, needed - count), again=not line.gang)
+                # A guess, which is checked if it comes up.
+                has_room = nodes.count_on(other, line.shape) >= self._unit
+                heappush(self._costs, ((-1,) if has_room else cost, other))
         return placed
 
-    def _appraise(self, trial: Trial, row: int, most: Column, needed: int, again: bool = False) -> None:
-        if again:  # For the line's next claim, which appraises it when it comes up.
-            heappush(self._costs, ((-2,), row))
-            return
+    def _appraise(self, trial: Trial, row: int, most: Column, needed: int) -> None:
         mark, before = trial.mark, len(self._victims)
         if (cost := self._clear(trial, row, most, needed)) is not None:
             self._take_back(trial, mark, before)
@@ -162,7 +163,7 @@ class Search:
         with_caps: bool = False,
     ) -> bool:
         line, mark = self._line, trial.mark
-        if not victim.whole_gang and any(one.whole_gang and one.job == victim.job for one in self._victims):
+        if victim.extra_rank and any(one.whole_gang and one.job == victim.job for one in self._victims):
             return False  # An extra rank cannot stay without its gang.
         for one in lifted:
             trial.unplace(one, line.shape)

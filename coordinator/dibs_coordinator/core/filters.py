@@ -1,7 +1,6 @@
 """Which nodes a task may go to at all. A new filter is a function and a line in `FILTERS`."""
 
 from collections.abc import Callable
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +51,7 @@ class Eligibility:
         self._nodes = nodes
         self._masks: dict[Where, tuple[int, Mask, Mask]] = {}
         self._up: tuple[int, Mask] = -1, np.zeros(0, bool)
-        self._most: dict[tuple[Shape, int], int] = {}
+        self._kinds: dict[Where, tuple[int, list[int]]] = {}  # One row for each size of node.
         self._domains: dict[str, tuple[int, Column, list[str]]] = {}
 
     def matching(self, where: Where) -> Mask:
@@ -73,13 +72,16 @@ class Eligibility:
 
     def fits_somewhere(self, shape: Shape) -> int:
         """The most such tasks that one node, up or not, could take if it were empty."""
-        key = shape, self._nodes.version
-        if key not in self._most:
-            if len(self._most) > _MAX_REMEMBERED:
-                self._most.clear()
-            counts = [counts for _, counts in self._nodes.counts_by_resource(shape, when_empty=True)]
-            self._most[key] = int(reduce(np.minimum, counts).max(where=self.matching(shape.where), initial=0))
-        return self._most[key]
+        nodes, known = self._nodes, self._kinds.get(shape.where)
+        if not known or known[0] != nodes.version:
+            if len(self._kinds) > _MAX_REMEMBERED:
+                self._kinds.clear()
+            rows = self.matching(shape.where).nonzero()[0]
+            _, firsts = np.unique(
+                [column[rows] for column in nodes.capacity.values()], axis=1, return_index=True
+            )
+            known = self._kinds[shape.where] = nodes.version, rows[firsts].tolist()
+        return max([nodes.count_on(row, shape, when_empty=True) for row in known[1]], default=0)
 
     def _current(self, where: Where) -> tuple[int, Mask, Mask]:
         nodes, known = self._nodes, self._masks.get(where)

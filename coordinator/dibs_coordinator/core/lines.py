@@ -4,10 +4,11 @@ from bisect import bisect_left, bisect_right, insort
 from collections import Counter
 from collections.abc import Callable, Iterator
 from heapq import heapify, heappop, heappush, heapreplace
+from itertools import takewhile
 from operator import attrgetter
 from typing import NamedTuple
 
-from dibs_coordinator.core.model import Ask
+from dibs_coordinator.core.model import Ask, Shape
 from dibs_coordinator.core.queues import Account, Holder, Queue, Queues
 
 _place = attrgetter("place")
@@ -45,6 +46,7 @@ class Lines:
         self.by_job: dict[int, Line] = {}
         self.priorities: Counter[tuple[Queue, int]] = Counter()
         self.millicpus: Counter[int] = Counter()
+        self.shapes: Counter[Shape] = Counter()
         self.best_effort = 0
         self._none_before = float("inf")
 
@@ -96,6 +98,7 @@ class Lines:
 
     def _tally(self, line: Line, change: int) -> None:
         self.best_effort += change * line.shape.best_effort
+        bump(self.shapes, line.shape, change)
         bump(self.millicpus, line.shape.millicpus, change)
         if not line.shape.best_effort:
             bump(self.priorities, (line.queue, line.ask.priority), change)
@@ -121,15 +124,25 @@ class Order:
     A line comes up again, wherever its new share and its new first job put it, until it is in `passed`.
     """
 
-    def __init__(self, standing: Callable[[Holder], float], wanted: Callable[[Line], bool]) -> None:
-        self._standing, self._wanted = standing, wanted
+    def __init__(
+        self,
+        standing: Callable[[Holder], float],
+        wanted: Callable[[Line], bool],
+        is_open: Callable[[Queue], bool] = bool,
+    ) -> None:
+        self._standing, self._wanted, self._is_open = standing, wanted, is_open
         self.passed: set[Line] = set()
 
     def lines(self, queue: Queue) -> Iterator[Line]:
         if not queue.children:
-            return self._merge([(account, self._of_user(account)) for account in queue.busy])
+            merged = self._merge([(account, self._of_user(account)) for account in queue.busy])
+            return takewhile(lambda _: self._is_open(queue), merged)
         return self._merge(
-            [(child, self.lines(child)) for child in queue.children if child.children or child.busy]
+            [
+                (child, self.lines(child))
+                for child in queue.children
+                if child.children or (child.busy and self._is_open(child))
+            ]
         )
 
     def _of_user(self, account: Account) -> Iterator[Line]:

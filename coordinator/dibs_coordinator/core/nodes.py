@@ -146,13 +146,17 @@ class Nodes:
             counts.append(("gpus", have["gpus"] // 1000 * per_card + have[_SCRAP] // shape.milligpus))
         return counts
 
-    def count_on(self, row: int, shape: Shape) -> int:
+    def count_on(self, row: int, shape: Shape, when_empty: bool = False) -> int:
         """The same for one node, at a fraction of the cost."""
-        count = min([self._cells[resource][row] // amount for resource, amount in shape.node_amounts])
+        for resource, _ in shape.resources:
+            self.add_resource(resource)
+        have = self.capacity if when_empty else self._cells
+        count = int(min([have[resource][row] // amount for resource, amount in shape.node_amounts]))
         if shape.milligpus >= 1000:
-            return min(count, self._cells["gpus"][row] // shape.milligpus)
+            return min(count, int(have["gpus"][row]) // shape.milligpus)
         if shape.milligpus:
-            return min(count, sum(free // shape.milligpus for free in self.hosts[row].cards.values()))
+            cards = self.hosts[row].cards.values()
+            return min(count, sum((1000 if when_empty else free) // shape.milligpus for free in cards))
         return count
 
     def take(self, row: int, shape: Shape) -> Limits:

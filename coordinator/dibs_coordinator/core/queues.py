@@ -95,6 +95,15 @@ class Queue(Holder):
                     least, scarcest = count, resource
         return least, scarcest
 
+    def is_owed(self, amounts: Amounts, tasks: int) -> bool:
+        """Whether it may reclaim. Within a thousandth of its due it waits, which spares big clusters churn."""
+        return self.within_deserved(amounts)[0] >= tasks and all(
+            self.is_short_of(resource) for resource, _ in self.counted(amounts)
+        )
+
+    def is_short_of(self, resource: str) -> bool:
+        return resource not in self.deserved or self.held[resource] < 0.999 * self.deserved[resource]
+
     def excess(self, amounts: Amounts) -> float:
         """How far above its due it is in any of these resources, as a part of what it holds."""
         return max(

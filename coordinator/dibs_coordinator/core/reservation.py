@@ -12,6 +12,8 @@ from dibs_shared.units import parse_duration
 
 # A reservation that took more steps than this to work out is kept for a while, not worked out each round.
 _CHEAP_STEPS = 500
+# Tasks that end at the same moment as the last one needed add to the spare room. A few are enough.
+_TIES_FOLLOWED = 32
 _KEPT_SECONDS_PER_STEP = 1e-4
 
 
@@ -45,7 +47,7 @@ class Reservation:
         totals = placement.by_domain(domains, counts)
         domain, at = int(totals.argmax()), cluster.now
         for ends_by, id in cluster.endings:
-            if totals[domain] >= line.least and ends_by > at:
+            if totals[domain] >= line.least and (ends_by > at or trial.mark > _TIES_FOLLOWED):
                 break
             slot = cluster.slots[id].slot
             row = nodes.rows[slot.node]

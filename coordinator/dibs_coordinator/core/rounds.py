@@ -65,7 +65,9 @@ class Round:
         else:
             for queue in self._queues.by_name.values():
                 queue.deserved = {}
-        self._may_evict = self._anyone_may_evict()
+        self._least_millicpus = min(cluster.lines.millicpus, default=0)
+        self._claimants = self._queues_that_may_evict()
+        self._is_full = False
 
     def run(self) -> bool:
         """Returns whether there is nothing more to do."""
@@ -95,10 +97,10 @@ class Round:
             if line.heap and line not in self.verdicts and not line.shape.best_effort:
                 yield line, order, False
         for due_only in (True, False) if self._contested else (False,):
-            order = Order(cluster.standing, self._is_worth_a_turn)
+            order = Order(cluster.standing, self._is_worth_a_turn, self._is_due_any if due_only else bool)
             for line in order.lines(root):
                 yield line, order, due_only
-                if self.target and self._is_full():
+                if self._is_full:
                     return
             self._first_call.clear()
         if cluster.lines.best_effort:
@@ -114,33 +116,43 @@ class Round:
             return []
         return [] if any(_outranks(*other, line) for other in cluster.lines.priorities) else [line]
 
+    def _is_due_any(self, queue: Queue) -> bool:
+        if "cpus" not in queue.deserved or queue.explicit or not self._least_millicpus:
+            return True
+        left = queue.deserved["cpus"] - queue.held["cpus"] + 0.5
+        return left >= self._least_millicpus and (queue, "cpus") not in self._first_call
+
     def _is_worth_a_turn(self, line: Line) -> bool:
         if line.shape.best_effort or line in self.verdicts:
             return False
-        return not self.target or self._may_evict or self._rehearsal or self._might_fit(line.shape)
+        return (
+            not self.target or self._rehearsal or line.queue in self._claimants or self._might_fit(line.shape)
+        )
 
     def _might_fit(self, shape: Shape) -> bool:
         most_free = self._most_free
         return shape.millicpus <= most_free.get("cpus", PLENTY) and shape.mem <= most_free.get("mem", 1 << 62)
 
-    def _is_full(self) -> bool:
-        if self._may_evict or self._rehearsal or self._cluster.lines.best_effort:
-            return False
-        return min(self._cluster.lines.millicpus) > self._most_free.get("cpus", PLENTY)
-
-    def _anyone_may_evict(self) -> bool:
-        cluster, policy = self._cluster, self._policy
+    def _queues_that_may_evict(self) -> set[Queue]:
+        """A quick test that errs on the side of yes."""
+        cluster, policy, queues = self._cluster, self._policy, self._queues.by_name.values()
         if cluster.best_effort:
-            return True
-        if policy.preempt and any(
-            priority > max(0, min(queue.running_priorities, default=priority))
+            return set(queues)
+        claimants = {
+            queue
             for queue, priority in cluster.lines.priorities
-        ):
-            return True
-        return (self._contested and policy.reclaim) and any(
+            if policy.preempt and priority > max(0, min(queue.running_priorities, default=priority))
+        }
+        if (self._contested and policy.reclaim) and any(
             queue.slots and queue.spec.reclaimable and queue.excess(tuple(queue.held.items())) > 0
-            for queue in self._queues.by_name.values()
-        )
+            for queue in queues
+        ):
+            claimants.update(
+                queue
+                for queue in queues
+                if queue.busy and (queue.is_short_of("cpus") or queue.explicit or not self._least_millicpus)
+            )
+        return claimants
 
     def turn(
         self, trial: Trial, line: Line, order: Order, due_only: bool, evicting: bool = True
@@ -148,15 +160,12 @@ class Round:
         most = PLENTY
         if due_only:
             most, resource = line.queue.within_deserved(line.shape.amounts)
-            if most < line.least and not self._has_earned(line):
+            if most < line.least:
                 order.passed.add(line)
-                if (
-                    self._is_unstarted(line)
-                    and line.least * dict(line.shape.amounts)[resource] <= line.queue.deserved[resource]
-                ):
+                if self._is_unstarted(line) and not self._is_oversize(line):
                     self._first_call.add((line.queue, resource))
                 return None
-        outcome = self.plan(trial, line, max(most, line.least), evicting)
+        outcome = self.plan(trial, line, most, evicting)
         if isinstance(outcome, Plan):
             return outcome
         order.passed.add(line)
@@ -181,7 +190,7 @@ class Round:
             if isinstance(outcome, Plan):
                 return outcome
             blocked = outcome
-        return (evicting and self._may_evict and self._claim(trial, line)) or blocked
+        return (evicting and line.queue in self._claimants and self._claim(trial, line)) or blocked
 
     def _headroom_behind_others(self, line: Line) -> Headroom:
         """What the caps allow, once the jobs that room is kept for have had theirs."""
@@ -240,6 +249,10 @@ class Round:
         self._most_free = {
             name: int(self._nodes.free[name].max(where=usable, initial=0)) for name in ("cpus", "mem")
         }
+        lines = self._cluster.lines
+        self._is_full = not (self._claimants or self._rehearsal or lines.best_effort) and (
+            self._least_millicpus > self._most_free["cpus"] or not any(map(self._might_fit, lines.shapes))
+        )
         return _NO_ROOM
 
     def reservation(self) -> Reservation:
@@ -292,6 +305,11 @@ class Round:
     def _is_unstarted(self, line: Line) -> bool:
         return line.head not in self._cluster.leases_of
 
+    def _is_oversize(self, line: Line) -> bool:
+        """Bigger, all by itself, than what its queue is due."""
+        deserved, amounts = line.queue.deserved, line.queue.counted(line.shape.amounts)
+        return any(line.least * amount > deserved.get(name, 1 << 62) + 0.5 for name, amount in amounts)
+
     def _has_earned(self, line: Line) -> bool:
         """After a while, a job may pass what its queue is due; else a big one might never run."""
         return line.since <= self._patient_since and self._is_unstarted(line)
@@ -342,13 +360,12 @@ class Round:
 
     def _start(self, line: Line, plan: Plan) -> None:
         cluster, job = self._cluster, self._cluster.jobs[line.heap[0]]
-        immune = self._contested and self._has_earned(line)
-        immune = immune and line.queue.within_deserved(line.shape.amounts)[0] < line.least
+        immune = self._contested and self._has_earned(line) and self._is_oversize(line)
         for victim in plan.victims:
             self._evict(victim, line)
         if plan.victims:
             self._placer.forget()
-            self._most_free, self._reservation = {}, None
+            self._most_free, self._reservation, self._is_full = {}, None, False
         opened = slots.open_slots(
             cluster, job, sorted(plan.placements, key=_row) if job.gang else plan.placements, immune
         )

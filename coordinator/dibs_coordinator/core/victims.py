@@ -5,6 +5,7 @@ from typing import NamedTuple
 from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.lines import Line
 from dibs_coordinator.core.model import Slot
+from dibs_coordinator.core.placement import unit_of
 from dibs_coordinator.core.queues import Queue
 
 
@@ -15,6 +16,7 @@ class Victim(NamedTuple):
     slots: tuple[Slot, ...]
     job: int
     whole_gang: bool
+    extra_rank: bool
     ground: str
 
 
@@ -23,6 +25,7 @@ class Rights:
 
     def __init__(self, cluster: Cluster, line: Line, last_old_id: int) -> None:
         self._cluster, self._line, self._last_old_id = cluster, line, last_old_id
+        self._unit = unit_of(line)
         ask, queue, policy = line.ask, line.queue, cluster.policy
         evicts = not (ask.no_preempt or line.shape.best_effort or not line.shape.amounts)
         self.best_effort = evicts and bool(cluster.best_effort)
@@ -46,7 +49,7 @@ class Rights:
         return self.best_effort or self.priority or bool(self.debtors)
 
     def _is_due(self, queue: Queue) -> bool:
-        return queue.within_deserved(self._line.shape.amounts)[0] >= self._line.least
+        return queue.is_owed(self._line.shape.amounts, self._line.least)
 
     def suspects(self) -> list[Slot]:
         """Every slot that could be a victim, roughly the likeliest first."""
@@ -93,17 +96,21 @@ class Rights:
             return None
         distance = len(self.debtors[queue]) if ground == "reclaim" else 1 << 10
         share = cluster.queues.share_of(cluster.queues.account(ask), cluster.queues.totals)
-        rank = turn, whole, distance, -excess, ask.priority, -share, -job.id, -lease.first
-        return Victim(rank, slots, job.id, whole, ground)
+        rank = turn, whole, distance, -round(excess, 2), ask.priority, -share, -job.id, -lease.first
+        return Victim(rank, slots, job.id, whole, bool(job.gang) and not whole, ground)
 
     def _is_settled(self, slot: Slot) -> bool:
         """Not on its way in or out."""
         return not slot.eviction and slot.deferred is None and slot.id <= self._last_old_id
 
     def _excess(self, queue: Queue, slot: Slot) -> float:
-        """Its queue must be above its due, all the way up, in something that it holds and the claimant wants."""
-        wanted = dict(self._line.shape.amounts)
-        contested = tuple(pair for pair in queue.counted(slot.ask.shape.amounts) if pair[0] in wanted)
+        """Its queue must be above its due, all the way up, in something that it holds and the claimant lacks."""
+        nodes, amounts = self._cluster.nodes, self._line.shape.amounts
+        row = nodes.rows[slot.node]
+        lacking = {
+            name for name, amount in amounts if nodes.free_on(row, name) < self._unit * amount
+        } or dict(amounts)
+        contested = tuple(pair for pair in queue.counted(slot.ask.shape.amounts) if pair[0] in lacking)
         return min(above.excess(contested) for above in self.debtors[queue])
 
     def _keeps_guarantees(self, queue: Queue, slot: Slot, tasks: int) -> bool:

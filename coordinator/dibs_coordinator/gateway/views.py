@@ -110,9 +110,10 @@ class Views:
             return State.RUNNING, "cancelling", "It ends when all its processes have."
         if running:
             return State.RUNNING, None, ""
+        is_between_tasks = whole and job.unfinished < job.size and job.id in cluster.leases_of
+        if is_between_tasks and any(one.slot.deferred is None for one in cluster.slots_of(job.id)):
+            return State.RUNNING, None, ""
         reason, message = self._explainer.briefly(job)
-        if whole and reason == "starting" and job.unfinished < job.size:
-            return State.RUNNING, None, ""  # Between two tasks.
         return State.HELD if job.held else State.PENDING, reason, message
 
     def detail(self, target: Target) -> JobDetail:
