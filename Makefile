@@ -23,7 +23,8 @@ lint: $(VENV)/ready
 
 bench: $(VENV)/ready
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
-	$(BIN)/python benchmarks/launch.py $(ARGS)
+	$(BIN)/python benchmarks/launch.py
+	$(BIN)/python benchmarks/placement.py
 
 # Pins what is installed in the virtual environment now.
 constraints:

@@ -57,9 +57,7 @@ def xargs_rate(*words, count=20_000):
 
 
 def process_ms(*command):
-    return lambda: (
-        1000 * timed(lambda: os.waitpid(os.posix_spawn(command[0], command, ENV, file_actions=QUIET), 0))
-    )
+    return lambda: 1000 * timed(lambda: os.waitpid(os.posix_spawn(command[0], command, ENV, file_actions=QUIET), 0))
 
 
 def array(start, ours, theirs):
@@ -157,9 +155,7 @@ def main():
     if "BENCH_UID" not in os.environ:
         # HyperQueue and Slurm listen on every address, so all runs where there is only loopback.
         unshare = ["unshare", "--net", *["--map-root-user"] * (os.geteuid() != 0)]
-        sys.exit(
-            subprocess.call([*unshare, sys.executable, *sys.argv], env=ENV | {"BENCH_UID": str(os.geteuid())})
-        )
+        sys.exit(subprocess.call([*unshare, sys.executable, *sys.argv], env=ENV | {"BENCH_UID": str(os.geteuid())}))
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
     run("ip", "link", "set", "lo", "up")
     run("ip", "address", "add", "127.0.0.2/8", "dev", "lo")  # Slurm's resolver wants a second address.

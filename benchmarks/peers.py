@@ -122,9 +122,7 @@ class Slurm:
         munge += [f"--pid-file={folder}/munge.pid", f"--seed-file={folder}/munge.seed"]
         self.daemons = []
         for command in (munge, ["slurmctld", "-D"], ["slurmd", "-D"]):
-            self.daemons.append(
-                subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-            )
+            self.daemons.append(subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
             time.sleep(1)
         until(lambda: run("sinfo", "-ho", "%T").strip() == "idle", 0.2)
 

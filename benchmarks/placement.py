@@ -40,15 +40,12 @@ class Bench:
         """From 100 users in 10 queues."""
         users = [self.chance.randrange(100) for _ in range(count)]
         return [
-            (f"u{u}", make_spec({"command": ["x"], "queue": f"q{u % 10}"} | options(n)))
-            for n, u in enumerate(users)
+            (f"u{u}", make_spec({"command": ["x"], "queue": f"q{u % 10}"} | options(n))) for n, u in enumerate(users)
         ]
 
     def submit(self, specs):
         admitter, first, self.ids = Admitter(self.cluster), self.ids, self.ids + len(specs)
-        jobs = [
-            admitter.admit(id, spec, user, True, self.now) for id, (user, spec) in enumerate(specs, first + 1)
-        ]
+        jobs = [admitter.admit(id, spec, user, True, self.now) for id, (user, spec) in enumerate(specs, first + 1)]
         self.handle(events.Submitted(jobs, {}))
         return self.decide()
 
@@ -62,13 +59,8 @@ class Bench:
 
     def end(self, leases, cause=None):
         for lease in leases:
-            reports = [
-                link.Started(lease.id, lease.first, 0),
-                link.Ended(lease.id, lease.first, 60, 0, cause),
-            ]
-            self.handle(
-                events.NodeReported(self.cluster.slot_of(lease).slot.node, link.Reports(0, None, reports))
-            )
+            reports = [link.Started(lease.id, lease.first, 0), link.Ended(lease.id, lease.first, 60, 0, cause)]
+            self.handle(events.NodeReported(self.cluster.slot_of(lease).slot.node, link.Reports(0, None, reports)))
         return self.decide()
 
     def leaving(self):

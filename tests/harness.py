@@ -53,9 +53,7 @@ class Cluster:
 
     def up(self):
         if SLOWNESS > 1:
-            self.stand_in = subprocess.Popen(
-                [sys.executable, "-m", "tests.vm.without_ray"], env=self.env, cwd=ROOT
-            )
+            self.stand_in = subprocess.Popen([sys.executable, "-m", "tests.vm.without_ray"], env=self.env, cwd=ROOT)
             self.process("scheduler")
         subprocess.run([*self.wrapper, *DIBS, "up"], env=self.env, check=True, capture_output=True)
         return self

@@ -42,14 +42,10 @@ class Agent:
         self._sync = 0
         self._unsynced: set[Handle] = set()
         self._synced = asyncio.Event()
-        self._unsettled: int | None = (
-            None  # The coordinator's last lease, until those up to it are accounted for.
-        )
+        self._unsettled: int | None = None  # The coordinator's last lease, until those up to it are accounted for.
         self._usage: link.Usage | None = None
         self._readers: set[asyncio.Task[None]] = set()
-        self._stalled: dict[
-            int, int
-        ] = {}  # The last lease of each slot that no shepherd could be readied for.
+        self._stalled: dict[int, int] = {}  # The last lease of each slot that no shepherd could be readied for.
         self.flock.adopt()
 
     async def hello(self) -> link.Hello:
@@ -63,9 +59,7 @@ class Agent:
             with suppress(TimeoutError):  # One shepherd that hangs must not keep the node out.
                 await asyncio.wait_for(self._synced.wait(), _SYNC_WAIT_SECONDS)
         who, self._usage = self.identity, machine.usage(self._root, self._usage)
-        return link.Hello(
-            link.LINK_VERSION, who.name, who.cluster, who.journal, self._boot, self.hardware, self._usage
-        )
+        return link.Hello(link.LINK_VERSION, who.name, who.cluster, who.journal, self._boot, self.hardware, self._usage)
 
     def welcomed(self, welcome: link.Welcome, deliver: Callable[[link.FromAgent], None]) -> None:
         if self.identity.cluster is None:
@@ -163,9 +157,7 @@ class Agent:
         if self._unsettled is not None:
             journals = [handle.journal for handle in self.flock.handles]
             running = [journal.running.lease for journal in journals if journal.running]
-            self.send(
-                link.Settled(self._unsettled, None, running, all(journal.intact for journal in journals))
-            )
+            self.send(link.Settled(self._unsettled, None, running, all(journal.intact for journal in journals)))
             self._unsettled = None
             dead = [handle for handle in self.flock.handles if handle.buried]
             self._send_reports([], None, partial(self.flock.forget, dead))
@@ -174,9 +166,7 @@ class Agent:
         journal, status = handle.journal, handle.status
         if not self._deliver or not (status or handle.buried):
             return
-        reports = journal.read(
-            *((status.segment, status.offset) if status and not handle.buried else journal.end())
-        )
+        reports = journal.read(*((status.segment, status.offset) if status and not handle.buried else journal.end()))
         if handle.buried and journal.running:
             reports.append(self._lost(handle, journal.running))
             journal.running = None
@@ -184,9 +174,7 @@ class Agent:
             clock = time.monotonic() if handle.birth.boot == self._boot else None
             self._send_reports(reports, clock, partial(journal.forget_before, journal.segment))
 
-    def _send_reports(
-        self, reports: list[link.TaskReport], clock: float | None, then: Callable[[], None]
-    ) -> None:
+    def _send_reports(self, reports: list[link.TaskReport], clock: float | None, then: Callable[[], None]) -> None:
         """`then` runs once these, and all that was sent before them, are committed."""
         if self._deliver:
             for start in range(0, len(reports) or 1, _REPORTS_PER_MESSAGE):
@@ -197,10 +185,7 @@ class Agent:
     def _lost(self, handle: Handle, started: link.Started) -> link.Ended:
         node = self.identity.name
         if handle.birth.boot == self._boot:
-            seconds, message = (
-                time.monotonic() - started.at,
-                f"Its shepherd on node {node} died, so it was killed.",
-            )
+            seconds, message = (time.monotonic() - started.at, f"Its shepherd on node {node} died, so it was killed.")
         else:
             seconds, message = 0.0, f"Node {node} was restarted while it ran."
         return link.Ended(started.lease, started.position, seconds, None, "node-lost", message)

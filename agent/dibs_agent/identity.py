@@ -31,6 +31,4 @@ def load(root: Path, name: str | None) -> Identity:
     try:
         return msgspec.json.decode(path.read_bytes(), type=Identity)
     except msgspec.DecodeError as error:
-        raise Conflict(
-            f"{path} is damaged ({error}). Delete it; tasks in doubt then end as node-lost."
-        ) from None
+        raise Conflict(f"{path} is damaged ({error}). Delete it; tasks in doubt then end as node-lost.") from None

@@ -25,9 +25,7 @@ def hardware(folder: Path, enforcement: str) -> Hardware:
 
 def usage(folder: Path, last: Usage | None) -> Usage:
     free = psutil.disk_usage(str(folder)).free
-    return Usage(
-        psutil.virtual_memory().available, free, free < DISK_RESERVE, _free_ports(last.ports if last else [])
-    )
+    return Usage(psutil.virtual_memory().available, free, free < DISK_RESERVE, _free_ports(last.ports if last else []))
 
 
 def _free_ports(offered: list[int]) -> list[int]:

@@ -33,9 +33,7 @@ async def _serve(root: Path, coordinator: Path, name: str | None) -> None:
     # One socket for each shepherd. Tasks come from the template, which keeps the usual limit.
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    log.info(
-        "Node %s: %d CPUs, %s", agent.identity.name, len(agent.hardware.cpus), agent.hardware.enforcement
-    )
+    log.info("Node %s: %d CPUs, %s", agent.identity.name, len(agent.hardware.cpus), agent.hardware.enforcement)
 
     loop = asyncio.get_running_loop()
     ended: asyncio.Future[BaseException | None] = loop.create_future()
@@ -45,9 +43,7 @@ async def _serve(root: Path, coordinator: Path, name: str | None) -> None:
             ended.set_result(error)
 
     # After a bug the agent's picture may be wrong. A new agent rebuilds it from the journals.
-    loop.set_exception_handler(
-        lambda _, context: end(context.get("exception")) if "handle" in context else None
-    )
+    loop.set_exception_handler(lambda _, context: end(context.get("exception")) if "handle" in context else None)
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, end, None)
     chores = [asyncio.create_task(chore) for chore in (_stay_connected(agent, coordinator), _tend(agent))]

@@ -83,9 +83,7 @@ class Client:
         umask, here = context.umask(), None
         for options in jobs:
             if not isinstance(options, Mapping):
-                raise BadInput(
-                    f"A job is a dict, such as {{'command': ['echo', 'hi']}}, not {options!r:.60}."
-                )
+                raise BadInput(f"A job is a dict, such as {{'command': ['echo', 'hi']}}, not {options!r:.60}.")
             given = options.get("cwd")
             cwd = os.fsdecode(given) if isinstance(given, str | bytes | os.PathLike) else given
             if cwd is None or (isinstance(cwd, str) and not cwd.startswith("/")):
@@ -121,10 +119,7 @@ class Client:
         return Job(self, id)
 
     def wait(
-        self,
-        jobs: Ids,
-        timeout: float | None = None,
-        on_progress: Callable[[api.Progress], None] | None = None,
+        self, jobs: Ids, timeout: float | None = None, on_progress: Callable[[api.Progress], None] | None = None
     ) -> list[api.JobInfo]:
         """Returns the jobs, in the order given, once all have ended."""
         ids, began = _names(jobs), time.monotonic()
@@ -140,9 +135,7 @@ class Client:
             if progress.jobs is not None:
                 return progress.jobs
             if timeout is not None and time.monotonic() >= began + timeout:
-                raise WaitTimeout(
-                    f"{progress.tasks - progress.ended:,} tasks had not ended after {timeout:g} s."
-                )
+                raise WaitTimeout(f"{progress.tasks - progress.ended:,} tasks had not ended after {timeout:g} s.")
 
     def show(self, job: Id) -> api.JobDetail:
         return self._call("GET", f"/v1/jobs/{_name(job)}", api.JobDetail)
@@ -184,9 +177,7 @@ class Client:
     def send_input(self, job: Id, offset: int, data: bytes) -> bool:
         """Blocks until the task has the data. Returns whether it takes more. Empty data ends its input."""
         while True:
-            receipt = self._call(
-                "POST", f"/v1/jobs/{_name(job)}/input", api.InputReceipt, api.Input(offset, data)
-            )
+            receipt = self._call("POST", f"/v1/jobs/{_name(job)}/input", api.InputReceipt, api.Input(offset, data))
             if receipt.taken or receipt.closed:
                 return not receipt.closed
 
@@ -277,9 +268,7 @@ def _name(job: Id) -> int | str:
 
 
 def _names(jobs: Ids) -> list[int | str]:
-    return [
-        _name(job) for job in (jobs if isinstance(jobs, Iterable) and not isinstance(jobs, str) else [jobs])
-    ]
+    return [_name(job) for job in (jobs if isinstance(jobs, Iterable) and not isinstance(jobs, str) else [jobs])]
 
 
 def _quote(value: object) -> str:

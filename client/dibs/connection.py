@@ -21,16 +21,12 @@ class Connection:
                 os.close(folder)
             credentials = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
             if owner not in (None, int.from_bytes(credentials[4:8], sys.byteorder)):
-                raise Denied(
-                    f"The cluster at {path} is another user's. Set DIBS_HOME to a folder of your own."
-                )
+                raise Denied(f"The cluster at {path} is another user's. Set DIBS_HOME to a folder of your own.")
         except BaseException:
             self.close()
             raise
 
-    def exchange(
-        self, method: str, target: str, body: bytes, key: str, timeout: float
-    ) -> tuple[int, bytearray]:
+    def exchange(self, method: str, target: str, body: bytes, key: str, timeout: float) -> tuple[int, bytearray]:
         self._socket.settimeout(timeout)
         head = (
             f"{method} {target} HTTP/1.1\r\nHost: dibs\r\nContent-Type: application/msgpack\r\n"

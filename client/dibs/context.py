@@ -6,14 +6,7 @@ import posix
 from dibs_shared.errors import BadInput
 from dibs_shared.text import to_wire
 
-_SET_BY_DIBS = (
-    "DIBS_JOB_ID",
-    "DIBS_INDEX",
-    "DIBS_LINE",
-    "DIBS_ATTEMPT",
-    "DIBS_NODE",
-    "DIBS_CPUS",
-)
+_SET_BY_DIBS = ("DIBS_JOB_ID", "DIBS_INDEX", "DIBS_LINE", "DIBS_ATTEMPT", "DIBS_NODE", "DIBS_CPUS")
 
 
 _SET_FOR_GANGS = (
@@ -37,13 +30,7 @@ def _capture() -> dict[str, str]:
         variables = {to_wire(name): to_wire(value) for name, value in variables.items()}
     if variables.pop("DIBS_THREADS", None) == variables.get("OMP_NUM_THREADS", ""):
         del variables["OMP_NUM_THREADS"]
-    for name in (
-        "",
-        "DIBS_TOKEN",
-        "DIBS_STOP_FILE",
-        *_SET_BY_DIBS,
-        *_SET_FOR_GANGS * ("DIBS_RANK" in variables),
-    ):
+    for name in ("", "DIBS_TOKEN", "DIBS_STOP_FILE", *_SET_BY_DIBS, *_SET_FOR_GANGS * ("DIBS_RANK" in variables)):
         variables.pop(name, None)
     return variables
 

@@ -28,9 +28,7 @@ def read_lines(path: str) -> list[str]:
     """Blank lines are skipped; any other is taken exactly as it is."""
     data = read_file(path, MAX_LIST_BYTES)
     if b"\0" in data:
-        raise BadInput(
-            f"{path} holds NUL bytes, as UTF-16 does. Save it as UTF-8, with one item on each line."
-        )
+        raise BadInput(f"{path} holds NUL bytes, as UTF-16 does. Save it as UTF-8, with one item on each line.")
     return [os.fsdecode(line) for line in data.removeprefix(b"\xef\xbb\xbf").splitlines() if line.strip()]
 
 

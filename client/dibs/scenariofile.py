@@ -16,9 +16,7 @@ _DEPENDENCIES = ("after", "after_any", "after_fail")
 def read_scenario(path: str) -> Scenario:
     documents = yamlfile.read(path, MAX_SCENARIO_BYTES)
     if len(documents) != 1 or not isinstance(documents[0], yamlfile.Table):
-        raise BadInput(
-            f"{path} is not a scenario. It needs the lists `nodes:` and `jobs:`; see docs/simulate.md."
-        )
+        raise BadInput(f"{path} is not a scenario. It needs the lists `nodes:` and `jobs:`; see docs/simulate.md.")
     sections = documents[0].convert(_read_section)
     if "nodes" not in sections:
         raise BadInput(f"{path} has no nodes. Add, for instance: nodes: [{{name: a, cpus: 8}}]")
@@ -39,9 +37,7 @@ def _read_nodes(table: yamlfile.Table) -> SimulatedNodes:
 
 
 def _read_queue(table: yamlfile.Table) -> QueueSpec:
-    fields = table.convert(
-        lambda name, value: (NODE_OPTIONS if name == "name" else QUEUE_OPTIONS).read(name, value)
-    )
+    fields = table.convert(lambda name, value: (NODE_OPTIONS if name == "name" else QUEUE_OPTIONS).read(name, value))
     if "name" not in fields:
         raise BadInput(f"{table.source}: this queue has no name. Give it one.")
     return QueueSpec(**fields)

@@ -24,9 +24,7 @@ class Transport:
         if url is None and home is None:
             url = os.environ.get("DIBS_URL")
         if url and not url.startswith("unix:/"):
-            raise BadInput(
-                f"DIBS_URL: {url!r} is not a cluster's address. Write it like unix:/path/to/api.sock."
-            )
+            raise BadInput(f"DIBS_URL: {url!r} is not a cluster's address. Write it like unix:/path/to/api.sock.")
         self.home = None if url else Home(home)
         self._path = self.home.socket if self.home else str(url).removeprefix("unix:")
         if self.home and (home or "DIBS_HOME" in os.environ):
@@ -36,9 +34,7 @@ class Transport:
         self._idle: list[Connection] = []
         self._reached = False
 
-    def call(
-        self, method: str, target: str, kind: type[Reply], body: object = None, start: bool = False
-    ) -> Reply:
+    def call(self, method: str, target: str, kind: type[Reply], body: object = None, start: bool = False) -> Reply:
         """With `start`, a personal cluster that is down is started."""
         encoded = b"" if body is None else msgpack.encode(body)
         if len(encoded) > api.MAX_REQUEST_BYTES:
@@ -57,9 +53,7 @@ class Transport:
         try:
             problem = msgpack.decode(reply, type=api.Problem)
         except DecodeError:
-            raise DibsError(
-                f"The coordinator answered with status {status}. Its scheduler.log says why."
-            ) from None
+            raise DibsError(f"The coordinator answered with status {status}. Its scheduler.log says why.") from None
         raise BY_NAME.get(problem.error, DibsError)(problem.message)
 
     def _exchange(self, method: str, target: str, body: bytes, key: str) -> tuple[int, bytearray]:
@@ -83,12 +77,8 @@ class Transport:
 
     def _recover(self, error: OSError, start: bool, waited: float) -> None:
         if waited > PATIENCE_SECONDS or not (self.home or self._reached):
-            log = (
-                f"{self.home.log} may say why" if self.home else "Check DIBS_URL, and that the cluster is up"
-            )
-            raise Unreachable(
-                f"No answer from {self._path}: {error.strerror or error}. {log}. Jobs go on meanwhile."
-            )
+            log = f"{self.home.log} may say why" if self.home else "Check DIBS_URL, and that the cluster is up"
+            raise Unreachable(f"No answer from {self._path}: {error.strerror or error}. {log}. Jobs go on meanwhile.")
         if self.home and not isinstance(error, ConnectionResetError | BrokenPipeError):
             from dibs.personal import lifecycle
 

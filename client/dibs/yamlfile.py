@@ -32,18 +32,14 @@ class Table(dict[str, Any]):
                     raise BadInput(f"{key!r} has no value. Give it one, or remove the line.")
                 entries[name] = read(name, value)
             except BadInput as error:
-                raise BadInput(
-                    f"{self.path}, line {self.lines[key]}: {str(error).removeprefix('--')}"
-                ) from None
+                raise BadInput(f"{self.path}, line {self.lines[key]}: {str(error).removeprefix('--')}") from None
         return entries
 
 
 def read(path: str, limit: int) -> list[Any]:
     """The file's documents, as tables, lists and strings."""
     try:
-        documents = _build(
-            path, yaml.parse(read_file(path, limit), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
-        )
+        documents = _build(path, yaml.parse(read_file(path, limit), getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         began = f", in what begins on line {error.context_mark.line + 1}" if error.context_mark else ""
@@ -79,17 +75,13 @@ def _build(path: str, events: Any) -> list[Any]:
         elif isinstance(event, yaml.CollectionEndEvent):
             items, (anchor, line, before) = open_items.pop(), openings.pop()
             value = (
-                _table(path, line, items)
-                if isinstance(event, yaml.MappingEndEvent)
-                else [item for item, _ in items]
+                _table(path, line, items) if isinstance(event, yaml.MappingEndEvent) else [item for item, _ in items]
             )
             anchors[anchor] = value, values - before
         else:
             continue
         if aliased > MAX_ALIASED_VALUES:
-            raise BadInput(
-                f"{path}, line {line}: its aliases stand for more values than {MAX_ALIASED_VALUES:,}."
-            )
+            raise BadInput(f"{path}, line {line}: its aliases stand for more values than {MAX_ALIASED_VALUES:,}.")
         open_items[-1].append((value, line))
     return [document for document, _ in open_items[0]]
 
@@ -100,9 +92,7 @@ def _table(path: str, first_line: int, items: list[tuple[Any, int]]) -> Table:
         if not isinstance(key, str):
             raise BadInput(f"{path}, line {line}: a key must be a word. Put text with braces in quotes.")
         if key in table:
-            raise BadInput(
-                f"{path}, line {line}: {key!r} was already given on line {table.lines[key]}. Keep one."
-            )
+            raise BadInput(f"{path}, line {line}: {key!r} was already given on line {table.lines[key]}. Keep one.")
         if key == "<<" and isinstance(value, Table):
             inherited.append(value)
         else:

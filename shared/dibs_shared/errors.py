@@ -50,7 +50,4 @@ class WaitTimeout(DibsError, TimeoutError):
     pass
 
 
-BY_NAME = {
-    kind.__name__: kind
-    for kind in (BadInput, NeverFits, NotFound, Conflict, Denied, StoreFailure, Unreachable)
-}
+BY_NAME = {kind.__name__: kind for kind in (BadInput, NeverFits, NotFound, Conflict, Denied, StoreFailure, Unreachable)}

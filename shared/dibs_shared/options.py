@@ -68,9 +68,7 @@ class Options(dict[str, Option]):
 
     def __init__(self, struct: type, noun: str) -> None:
         hints = struct.__annotations__.items()
-        super().__init__(
-            {name: hint.__metadata__[0] for name, hint in hints if hasattr(hint, "__metadata__")}
-        )
+        super().__init__({name: hint.__metadata__[0] for name, hint in hints if hasattr(hint, "__metadata__")})
         self._noun = noun
 
     def __missing__(self, key: str) -> Option:
@@ -121,9 +119,7 @@ def read_pairs(value: Any) -> dict[str, str]:
     for word in read_several(value):
         key, equals, text = map(str.strip, word.partition("="))
         if not equals or key in pairs:
-            raise BadInput(
-                f"{key!r} is given twice." if equals else f"{word!r} has no value. Write {word}=1."
-            )
+            raise BadInput(f"{key!r} is given twice." if equals else f"{word!r} has no value. Write {word}=1.")
         pairs[key] = text
     return pairs
 
@@ -154,9 +150,7 @@ def check_between(low: float, high: float) -> Callable[[float], None]:
 def or_none(kind: Kind) -> Kind:
     """Lets `none` take a setting away."""
     return kind._replace(
-        read=lambda value: (
-            None if str(value).lower() in ("none", "('none',)", "['none']") else kind.read(value)
-        )
+        read=lambda value: None if str(value).lower() in ("none", "('none',)", "['none']") else kind.read(value)
     )
 
 

@@ -48,9 +48,7 @@ def _one_of(*words: str) -> Kind:
 
 class Policy(Struct, frozen=True):
     preset: Annotated[str, Option(_one_of("default", "easy"), "NAME", "Sets all the others.")] = "default"
-    placement: Annotated[str, Option(_one_of("spread", "pack"), "NAME", "Least or most requested.")] = (
-        "spread"
-    )
+    placement: Annotated[str, Option(_one_of("spread", "pack"), "NAME", "Least or most requested.")] = "spread"
     fair: Annotated[bool, Option(FLAG, "", "Order by shares; else first come, first served.")] = True
     preempt: Annotated[bool, Option(FLAG, "", "Evict for priority.")] = True
     reclaim: Annotated[bool, Option(FLAG, "", "Evict for a queue's deserved amount.")] = True

@@ -96,9 +96,7 @@ def _check_grace(text: str) -> None:
 
 def _check_gpus(gpus: float) -> None:
     if not (0.001 <= gpus < 1 or (0 <= gpus <= 1024 and gpus == int(gpus))):
-        raise BadInput(
-            f"{gpus:g} will not do. Ask for a whole number, or a fraction of one card such as 0.5."
-        )
+        raise BadInput(f"{gpus:g} will not do. Ask for a whole number, or a fraction of one card such as 0.5.")
 
 
 def _read_selectors(value: Any) -> list[str]:
@@ -134,9 +132,7 @@ def _check_path(path: str) -> None:
 def _check_output(path: str) -> None:
     _check_path(path)
     if re.fullmatch(r"-|/dev/(std(in|out|err)|tty|fd/.*)|/proc/self/.*", path):
-        raise BadInput(
-            f"a job has no {path} of yours. Leave it out: `dibs run` and `dibs logs` print the output."
-        )
+        raise BadInput(f"a job has no {path} of yours. Leave it out: `dibs run` and `dibs logs` print the output.")
 
 
 def _check_own_variables(variables: dict[str, str]) -> None:
@@ -189,9 +185,7 @@ _FLAG, _WORD = kinds.FLAG, kinds.WORD
 class JobSpec(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     command: Annotated[list[str], Option(_COMMAND, "CMD...", "The program and its arguments.")]
 
-    cpus: Annotated[
-        float | None, Option(CPUS, "N", "Whole CPUs are pinned; a fraction shares. Default 1.")
-    ] = None
+    cpus: Annotated[float | None, Option(CPUS, "N", "Whole CPUs are pinned; a fraction shares. Default 1.")] = None
     mem: Annotated[str | None, Option(MEM, "SIZE", "Memory to reserve and enforce, such as 4G.")] = None
     gpus: Annotated[float, Option(_GPUS, "N", "Whole cards, or a fraction of one.")] = 0
     resource: Annotated[dict[str, str], Option(kinds.RESOURCES, "NAME=N", "A named resource.")] = {}
@@ -199,12 +193,8 @@ class JobSpec(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     tolerate: Annotated[list[str], Option(kinds.WORDS, "KEY", "Nodes with this taint too.")] = []
     node: Annotated[str | None, Option(_WORD, "NAME", "Only this node.")] = None
 
-    array: Annotated[str | None, Option(_ARRAY, "RANGE", "A task for each index {}, as in 1-100:2%10.")] = (
-        None
-    )
-    each: Annotated[list[str] | None, Option(_LINES, "FILE", "A task for each line {}. - reads stdin.")] = (
-        None
-    )
+    array: Annotated[str | None, Option(_ARRAY, "RANGE", "A task for each index {}, as in 1-100:2%10.")] = None
+    each: Annotated[list[str] | None, Option(_LINES, "FILE", "A task for each line {}. - reads stdin.")] = None
     tasks: Annotated[int | None, Option(_TASKS, "N", "A gang: tasks that start together.")] = None
     min_tasks: Annotated[int | None, Option(_TASKS, "M", "Start once this many can. Default: all.")] = None
     per_node: Annotated[int | None, Option(_TASKS, "K", "This many of the gang on each node.")] = None
@@ -256,19 +246,7 @@ class JobSpec(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
 OPTIONS = Options(JobSpec, "job")
 # What `dibs update` can change.
 CHANGEABLE = (
-    *(
-        "cpus",
-        "mem",
-        "gpus",
-        "resource",
-        "on",
-        "tolerate",
-        "node",
-        "tasks",
-        "min_tasks",
-        "per_node",
-        "within",
-    ),
+    *("cpus", "mem", "gpus", "resource", "on", "tolerate", "node", "tasks", "min_tasks", "per_node", "within"),
     *("queue", "priority", "best_effort", "no_preempt", "protected", "time", "retries", "name"),
 )
 

@@ -38,9 +38,7 @@ def check_books(cluster):
         lines = [line for account in queue.busy for line in account.lines if not line.shape.best_effort]
         assert queue.waiting["cpus"] == sum(line.tasks * line.shape.millicpus for line in lines)
 
-    assert cluster.endings == sorted(
-        (s.ends_by, s.id) for s in slots if s.ends_by is not None and not s.eviction
-    )
+    assert cluster.endings == sorted((s.ends_by, s.id) for s in slots if s.ends_by is not None and not s.eviction)
     for occupancy in cluster.slots.values():
         assert 0 < occupancy.tasks == sum(lease.size for lease in occupancy.leases.values())
     for job in cluster.jobs.values():

@@ -54,11 +54,7 @@ class Agent:
                 self.finish(command.slot, -15, "evicted")
         else:
             slot, leases = command
-            tasks = [
-                (one.id, at, (one.job, at, one.attempt))
-                for one in leases
-                for at in range(one.first, one.stop)
-            ]
+            tasks = [(one.id, at, (one.job, at, one.attempt)) for one in leases for at in range(one.first, one.stop)]
             self.queues.setdefault(slot.id, deque()).extend(tasks)
             self.start_next(slot.id)
 
@@ -97,9 +93,7 @@ class Rig:
     def submit(self, user="user", **options):
         spec = make_spec({"command": ["true"], **options})
         job = Admitter(self.cluster).admit(len(self.jobs) + 1, spec, user, True, self.now)
-        self.handle(
-            events.Submitted([job], {id: one.outcome for id, one in self.jobs.items() if one.outcome})
-        )
+        self.handle(events.Submitted([job], {id: one.outcome for id, one in self.jobs.items() if one.outcome}))
         return job.id
 
     def handle(self, event):
@@ -118,9 +112,7 @@ class Rig:
 
     def deliver(self):
         """Until every message has arrived."""
-        while busy := [
-            a for a in self.agents.values() if a.connected and (a.inbox or a.sent < len(a.journal))
-        ]:
+        while busy := [a for a in self.agents.values() if a.connected and (a.inbox or a.sent < len(a.journal))]:
             for agent in busy:
                 while agent.inbox:
                     agent.obey()
@@ -144,9 +136,7 @@ class Rig:
             agent.connected = False
 
     def nodes_of(self, job):
-        return sorted(
-            self.cluster.slot_of(lease).slot.node for lease in self.cluster.leases_of.get(job, {}).values()
-        )
+        return sorted(self.cluster.slot_of(lease).slot.node for lease in self.cluster.leases_of.get(job, {}).values())
 
     def check(self):
         """Recounts everything from the tasks, and compares the core with a reload of the store."""
@@ -154,9 +144,7 @@ class Rig:
         check_books(cluster)
         again = self.reloaded()
         check_books(again)
-        assert {id: one.slot for id, one in again.slots.items()} == {
-            id: one.slot for id, one in cluster.slots.items()
-        }
+        assert {id: one.slot for id, one in again.slots.items()} == {id: one.slot for id, one in cluster.slots.items()}
         assert (again.lines.by_job.keys(), again.policy) == (cluster.lines.by_job.keys(), cluster.policy)
         for name, queue in cluster.queues.by_name.items():
             reloaded = again.queues.by_name[name]

@@ -31,10 +31,7 @@ def test_a_long_job_may_use_what_the_target_will_not_need(story):
 
 
 def test_a_big_job_starts_within_one_limit_of_a_stream_of_small_ones(story):
-    text = (
-        STREAM.replace("LIMIT", ", time: 10m") % 1
-        + "    - {name: big, at: 30m, priority: 1, cpus: 8, runs: 1m}"
-    )
+    text = STREAM.replace("LIMIT", ", time: 10m") % 1 + "    - {name: big, at: 30m, priority: 1, cpus: 8, runs: 1m}"
     assert story(text, preempt="false").starts["big"] <= 40 * 60
     assert story(text, preempt="false", reserve="false").starts["big"] > 6 * 3600
 

@@ -6,9 +6,7 @@ LOW = "{name: L, priority: 1, tasks: 6, min_tasks: 1, grace: 30s%s}"
 
 
 def test_only_the_last_task_goes_and_the_claimant_starts_when_it_has_gone(story):
-    run = story(
-        f"nodes: [{{cpus: 7}}]\njobs: [{LOW % ''}, {{name: H, at: 1m, priority: 9, cpus: 2, runs: 1m}}]"
-    )
+    run = story(f"nodes: [{{cpus: 7}}]\njobs: [{LOW % ''}, {{name: H, at: 1m, priority: 9, cpus: 2, runs: 1m}}]")
     assert [(event.time, event.task, event.by) for event in run.of("evict")] == [(60, 5, "H")]
     assert [(event.time, event.job) for event in run.of("bind")[6:]] == [(90, "H"), (150, "L")]
 

@@ -14,11 +14,7 @@ def random_job(rig, chance):
     options = {"cpus": chance.choice([0, 0.5, 1, 1, 1, 2]), "mem": chance.choice([None, None, "3G"])}
     options["array"] = chance.choice([None, "1-5", "1-60", "1-60%2"])
     options["retries"] = chance.choice([0, 0, 2])
-    options |= {
-        "user": chance.choice("uv"),
-        "queue": chance.choice("pq"),
-        "priority": chance.choice([0, 0, 0, 2]),
-    }
+    options |= {"user": chance.choice("uv"), "queue": chance.choice("pq"), "priority": chance.choice([0, 0, 0, 2])}
     options |= {"time": chance.choice([None, "1m", "1h"]), "best_effort": chance.random() < 0.1}
     if chance.random() < 0.3:
         options |= {"array": None, "mem": None, "cpus": 1, "tasks": 3, "min_tasks": chance.choice([1, 2, 3])}
@@ -34,9 +30,7 @@ def step(rig, chance):
     if roll < 0.05 or not job:
         rig.submit(**random_job(rig, chance))
     elif roll < 0.06:
-        rig.handle(
-            events.Cancelled(job.id, None if job.gang else chance.choice([None, chance.randrange(job.size)]))
-        )
+        rig.handle(events.Cancelled(job.id, None if job.gang else chance.choice([None, chance.randrange(job.size)])))
     elif roll < 0.08:
         rig.handle(events.Held(job.id, not job.held))
     elif roll < 0.085:

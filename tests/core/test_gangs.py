@@ -21,9 +21,7 @@ def test_two_gangs_do_not_split_the_cluster_between_them(story):
     assert [event.time for event in run.of("bind")] == [0] * 6 + [3600] * 6
 
 
-@pytest.mark.parametrize(
-    ("tasks", "nodes"), [(4, ["n3", "n3", "n4", "n4"]), (3, ["n1", "n2", "n2"]), (5, [])]
-)
+@pytest.mark.parametrize(("tasks", "nodes"), [(4, ["n3", "n3", "n4", "n4"]), (3, ["n1", "n2", "n2"]), (5, [])])
 def test_a_gang_keeps_to_the_fullest_rack_that_fits_it(story, tasks, nodes):
     run = story(f"""
         nodes:

@@ -62,9 +62,7 @@ def random_job(chance, number, queues="abc", evicting=True):
         ]
     )
     if evicting:
-        job |= chance.choice(
-            [{}, {}, {}, {"priority": 1}, {"priority": 5}, {"best_effort": True}, {"protected": True}]
-        )
+        job |= chance.choice([{}, {}, {}, {"priority": 1}, {"priority": 5}, {"best_effort": True}, {"protected": True}])
     return job
 
 
@@ -98,8 +96,7 @@ def test_every_job_finishes_and_every_eviction_is_followed_by_its_claimants_star
     assert run.summary().finished == len(jobs) and not run.cluster.slots
     for eviction in run.of("evict"):
         assert any(
-            bind.job == eviction.by and 0 <= bind.time - eviction.time <= GRACE_SECONDS
-            for bind in run.of("bind")
+            bind.job == eviction.by and 0 <= bind.time - eviction.time <= GRACE_SECONDS for bind in run.of("bind")
         )
         assert not run.known(eviction.job).spec.protected
 
@@ -120,16 +117,10 @@ def test_backfill_keeps_the_targets_promise(seed, tmp_path):
         if by is None:
             # A lock promises a start soon after the tasks without limits have left its nodes.
             slots = [
-                slot
-                for row in kept.tasks
-                for slot in core.nodes.hosts[row].slots.values()
-                if slot.ask.time is None
+                slot for row in kept.tasks for slot in core.nodes.hosts[row].slots.values() if slot.ask.time is None
             ]
             leases = [core.slots[slot.id].first for slot in slots]
-            ends = [
-                (run.now if one.started_at is None else one.started_at) + run.jobs[one.job].runs
-                for one in leases
-            ]
+            ends = [(run.now if one.started_at is None else one.started_at) + run.jobs[one.job].runs for one in leases]
             limited = [ends_by for ends_by, _ in core.endings]
             by = max(max(ends) + LEND_SECONDS + GRACE_SECONDS, *limited, 0)
         name = core.jobs[kept.job].name
@@ -169,9 +160,7 @@ def test_asking_why_changes_nothing(seed, tmp_path):
             for id in list(asked.cluster.waiting)[:2]:
                 job, spec, _ = asked.jobs[id]
                 assert why.explain(asked.cluster, job, spec, True).reason
-                why.dry_run(
-                    asked.cluster, Admitter(asked.cluster).admit(999, spec, "x", True, asked.now), spec, True
-                )
+                why.dry_run(asked.cluster, Admitter(asked.cluster).admit(999, spec, "x", True, asked.now), spec, True)
             check_books(asked.cluster)
 
     plain.run(until=7200)

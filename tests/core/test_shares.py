@@ -64,10 +64,7 @@ TEAM = """
 
 
 def test_a_parents_cap_binds_its_children_together(story):
-    assert story(TEAM + "[{name: X, queue: x, array: 1-6}, {name: Y, queue: y, array: 1-6}]").bound == {
-        "X": 3,
-        "Y": 3,
-    }
+    assert story(TEAM + "[{name: X, queue: x, array: 1-6}, {name: Y, queue: y, array: 1-6}]").bound == {"X": 3, "Y": 3}
     with pytest.raises(BadInput, match="team has children"):
         story(TEAM + "[{queue: team}]")
     with pytest.raises(BadInput, match="needs 7 CPUs at once, but queue team is capped at 6 CPUs"):
@@ -184,9 +181,7 @@ def test_a_queues_defaults_and_limits_apply_to_its_jobs(story):
         queues: [{name: q, default_mem: 4G, max_time: 1h, max_priority: 2, users: [ann], max_job: {cpus: 4}}]
         jobs: """
     run = story(text + "[{name: A, queue: q, user: ann, array: 1-3, runs: 2h, priority: 2}]")
-    assert [(event.time, event.reason) for event in run.of("finish")] == [(3600, "timeout")] * 2 + [
-        (7200, "timeout")
-    ]
+    assert [(event.time, event.reason) for event in run.of("finish")] == [(3600, "timeout")] * 2 + [(7200, "timeout")]
     for job, expected in {
         "user: bob": "does not list bob",
         "user: ann, priority: 3": "--priority: queue q allows up to 2",

@@ -22,9 +22,7 @@ def connect(cluster):
 def call(cluster, method, path, body=None, **headers):
     with closing(http.client.HTTPConnection("dibs")) as connection:
         connection.sock = connect(cluster)
-        connection.request(
-            method, path, body if isinstance(body, bytes | None) else json.dumps(body), headers
-        )
+        connection.request(method, path, body if isinstance(body, bytes | None) else json.dumps(body), headers)
         response = connection.getresponse()
         return response.status, json.loads(response.read())
 

@@ -10,14 +10,7 @@ import pytest
 
 from tests.harness import CPUS, SLOWNESS, Cluster, gated, is_alive, lines, until
 
-WITHOUT_CGROUPS = [
-    "unshare",
-    "--mount",
-    "sh",
-    "-c",
-    'mount -t tmpfs -o ro none /sys/fs/cgroup && exec "$@"',
-    "sh",
-]
+WITHOUT_CGROUPS = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o ro none /sys/fs/cgroup && exec "$@"', "sh"]
 HOG = [
     sys.executable,
     "-S",
@@ -115,10 +108,7 @@ def test_a_plain_kill_is_not_called_a_memory_kill(client):
 
 
 def test_the_limit_does_not_stay_for_the_next_job(client):
-    jobs = [
-        client.submit([*HOG, size, 0.3], mem=mem, cpus=2)
-        for size, mem in ((1, "32M"), (80, None), (80, "200M"))
-    ]
+    jobs = [client.submit([*HOG, size, 0.3], mem=mem, cpus=2) for size, mem in ((1, "32M"), (80, None), (80, "200M"))]
     assert {job.state for job in client.wait(jobs)} == {"succeeded"}
 
 

@@ -17,12 +17,7 @@ def test_wait_fails_for_a_failed_job_and_for_a_cancelled_one(cluster):
     cluster.dibs("wait", failed.id, status=1)
     cluster.dibs("wait", held.id, status=1)
     shown = cluster.json("show", failed.id)
-    assert (shown["state"], shown["reason"], shown["exit_code"], shown["queue"]) == (
-        "failed",
-        "exit",
-        7,
-        "default",
-    )
+    assert (shown["state"], shown["reason"], shown["exit_code"], shown["queue"]) == ("failed", "exit", 7, "default")
 
 
 def test_wait_can_time_out(client):
@@ -122,9 +117,7 @@ def test_requeue_failed_reruns_only_the_failed_tasks(cluster, tmp_path):
 
 
 def test_requeue_restarts_a_running_job_without_using_a_retry(cluster):
-    job = cluster.running(
-        ["sh", "-c", "[ $DIBS_ATTEMPT = 1 ] && exec sleep 100; [ $DIBS_ATTEMPT = 3 ]"], retries=1
-    )
+    job = cluster.running(["sh", "-c", "[ $DIBS_ATTEMPT = 1 ] && exec sleep 100; [ $DIBS_ATTEMPT = 3 ]"], retries=1)
     job.requeue()
     assert job.wait().state == "succeeded"
     assert [attempt.reason for attempt in job.show().attempts] == ["requeued", "exit", None]

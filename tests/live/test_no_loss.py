@@ -17,9 +17,7 @@ import pytest
 from tests.harness import gated, is_alive, lines, until
 
 
-@pytest.mark.parametrize(
-    "victim", ["scheduler", "ray", "raylet", "gcs_server", "coordinator", "agent", "services"]
-)
+@pytest.mark.parametrize("victim", ["scheduler", "ray", "raylet", "gcs_server", "coordinator", "agent", "services"])
 def test_running_tasks_go_on_and_their_status_and_output_arrive(fresh, tmp_path, victim):
     fresh.up()
     echo = "echo start >> starts; echo before; read line; echo $line; exit 5"
@@ -38,9 +36,7 @@ def test_running_tasks_go_on_and_their_status_and_output_arrive(fresh, tmp_path,
 
 def test_the_standard_library_is_compressed_exactly_once_through_two_crashes(cluster, tmp_path):
     library = Path(sysconfig.get_path("stdlib"))
-    files = [
-        path for path in sorted(library.rglob("*")) if path.is_file() and "site-packages" not in path.parts
-    ]
+    files = [path for path in sorted(library.rglob("*")) if path.is_file() and "site-packages" not in path.parts]
     (tmp_path / "list").write_text("".join(f"{path}\n" for path in files))
     (tmp_path / "out").mkdir()
     # Appending makes a second run show as a doubled archive.

@@ -94,13 +94,7 @@ def test_a_store_that_cannot_be_read_is_kept_and_named(fresh, damage):
 def test_nothing_in_the_home_is_open_to_others(cluster):
     cluster.dibs("run", "echo", "secret", status=0)
     folder = Path(cluster.home.folder)
-    paths = [
-        folder,
-        *folder.glob("store.db*"),
-        folder / "api.sock",
-        folder / "ray/token",
-        *folder.glob("agent/**/*"),
-    ]
+    paths = [folder, *folder.glob("store.db*"), folder / "api.sock", folder / "ray/token", *folder.glob("agent/**/*")]
     assert [path for path in paths if path.stat().st_mode & 0o077] == []
 
 
@@ -112,9 +106,7 @@ def test_another_user_is_refused_even_if_the_socket_is_opened_to_them(cluster):
     )
 
     def intrude():
-        return subprocess.run(
-            [sys.executable, "-c", script, cluster.home.folder], capture_output=True, text=True
-        )
+        return subprocess.run([sys.executable, "-c", script, cluster.home.folder], capture_output=True, text=True)
 
     assert "PermissionError" in intrude().stderr
     try:
@@ -138,9 +130,7 @@ def test_ray_uses_loopback_alone_and_wants_its_token(cluster, tmp_path):
     with pytest.raises(urllib.error.HTTPError, match="401"):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         direct.open(f"http://127.0.0.1:{ports['ray::RuntimeEnv']}/get_runtime_envs_info", b"")
-    ask = (
-        f"import ray; ray._raylet.GcsClient(address='127.0.0.1:{ports['gcs_server']}').internal_kv_keys(b'')"
-    )
+    ask = f"import ray; ray._raylet.GcsClient(address='127.0.0.1:{ports['gcs_server']}').internal_kv_keys(b'')"
     for token, allowed in ((Path(cluster.home.folder, "ray/token").read_text(), True), ("guess", False)):
         env = {"HOME": str(tmp_path), "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}
         env["RAY_py_gcs_connect_timeout_s"] = "2"

@@ -42,18 +42,7 @@ def test_a_retry_does_not_wait_for_input_that_is_used_up(cluster):
 
 
 def test_arguments_reach_the_process_exactly(cluster):
-    words = [
-        b"a b",
-        b"",
-        b"$HOME",
-        b"*",
-        b"{}",
-        b"--cpus",
-        b"'\"\\",
-        b"line\nbreak",
-        "ü".encode(),
-        b"\xfe\x9c",
-    ]
+    words = [b"a b", b"", b"$HOME", b"*", b"{}", b"--cpus", b"'\"\\", b"line\nbreak", "ü".encode(), b"\xfe\x9c"]
     assert cluster.dibs("run", "--", *PRINT_ARGS, *words, text=False).stdout.split(b"\0") == words
 
 
@@ -123,9 +112,7 @@ def test_output_goes_to_a_new_folder_and_a_later_attempt_appends(client, tmp_pat
 
 
 def test_arrays_fill_in_their_index(client, tmp_path):
-    job = client.submit(
-        ["sh", "-c", 'echo "$0 $DIBS_INDEX"', "{}/{{}}"], array="40000-40004:2", output="{}.txt"
-    )
+    job = client.submit(["sh", "-c", 'echo "$0 $DIBS_INDEX"', "{}/{{}}"], array="40000-40004:2", output="{}.txt")
     assert job.wait().counts["succeeded"] == 3
     assert (tmp_path / "40002.txt").read_text() == "40002/{} 40002\n"
     assert client.show(f"{job.id}.40004").state == "succeeded"

@@ -33,9 +33,7 @@ def test_a_queue_reclaims_and_the_victim_is_told_and_comes_back(cluster, queues,
     owner = cluster.running(gated("gate"), queue="b")
 
     notice = json.loads((tmp_path / "notice.2").read_text())
-    assert (notice["reason"], notice["grace"]) == ("evicted", 40) and 0 < notice[
-        "kill_at"
-    ] - time.time() <= 40
+    assert (notice["reason"], notice["grace"]) == ("evicted", 40) and 0 < notice["kill_at"] - time.time() <= 40
     victim = client.show(f"{borrower.id}.2")
     assert (victim.state, victim.reason, victim.evicted_by) == ("pending", "evicted", owner.id)
     assert f"Job {owner.id} displaced it" in notice["message"]
@@ -74,11 +72,7 @@ def test_queues_open_close_and_refuse(cluster, queues):
 
     cluster.dibs(*"queue create child --parent a --weight 2 --no-reclaimable --cap cpus=1".split(), status=0)
     listed = {queue["name"]: queue for queue in cluster.json("queue", "ls")}
-    assert (listed["child"]["weight"], listed["child"]["reclaimable"], listed["b"]["reclaimable"]) == (
-        2,
-        False,
-        True,
-    )
+    assert (listed["child"]["weight"], listed["child"]["reclaimable"], listed["b"]["reclaimable"]) == (2, False, True)
     first = cluster.running(["sleep", "100"], queue="child")
     second = cluster.client.submit(["sleep", "100"], queue="child")
     assert second.show().reason == "queue-cap"
@@ -181,9 +175,7 @@ def test_ranks_know_each_other_and_a_gang_restarts_whole(client, tmp_path):
     job = client.submit(["sh", "-c", script], tasks=3, cpus=0.5, retries=1)
     assert job.wait().counts["succeeded"] == 3
     rows = sorted(line.split() for line in lines(tmp_path / "ran"))
-    expected = [
-        [attempt, rank, rank, rank, "3", client.nodes()[0].name] for attempt in "12" for rank in "012"
-    ]
+    expected = [[attempt, rank, rank, rank, "3", client.nodes()[0].name] for attempt in "12" for rank in "012"]
     assert [row[:6] for row in rows] == expected and len({tuple(row[6:]) for row in rows[:3]}) == 1
 
 
@@ -197,22 +189,12 @@ def test_a_gang_without_retries_fails_with_the_rank_that_failed_and_can_be_reque
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
-@pytest.mark.skipif(
-    os.geteuid() != 0, reason="PyTorch listens on every address; a namespace for it needs root"
-)
+@pytest.mark.skipif(os.geteuid() != 0, reason="PyTorch listens on every address; a namespace for it needs root")
 def test_torch_distributed_all_reduce(tmp_path):
     offline = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     cluster = Cluster(tmp_path / "home", offline).up()
     try:
-        words = (
-            "run",
-            "--tasks",
-            2,
-            "--env",
-            "GLOO_SOCKET_IFNAME=lo",
-            sys.executable,
-            ROOT / "examples/all_reduce.py",
-        )
+        words = ("run", "--tasks", 2, "--env", "GLOO_SOCKET_IFNAME=lo", sys.executable, ROOT / "examples/all_reduce.py")
         assert cluster.dibs(*words, status=0).stdout == "rank 0 of 2: 3\nrank 1 of 2: 3\n"
     finally:
         cluster.down()

@@ -39,11 +39,7 @@ def test_the_summary_of_a_json_scenario(tmp_path):
 @pytest.mark.parametrize(
     ("text", "words", "expected"),
     [
-        (
-            "nodes: [{cpus: 2}]\njobs:\n- {run: 1m}",
-            [],
-            "line 3: 'run' is not a job option. Did you mean 'runs'",
-        ),
+        ("nodes: [{cpus: 2}]\njobs:\n- {run: 1m}", [], "line 3: 'run' is not a job option. Did you mean 'runs'"),
         ("nodes: [{cpus: 2}]\nusers: []", [], "line 2: 'users' is not a part of a scenario"),
         ("nodes: [{cpus: 2}]\njobs: [{at: 100}]", [], "line 2: at: 100 has no unit"),
         ("nodes: [{cpus: 2}]\njobs: [{name: x, cpus: 3}]", ["--events"], "line 2: job x is refused"),

@@ -53,19 +53,9 @@ def test_what_cannot_be_read_is_refused_by_the_options_name(option, value):
 
 
 def test_python_values_are_understood():
-    options = {
-        "array": range(1, 10, 2),
-        "time": timedelta(hours=1),
-        "signal": signal.SIGUSR1,
-        "after": "1, 2",
-    }
+    options = {"array": range(1, 10, 2), "time": timedelta(hours=1), "signal": signal.SIGUSR1, "after": "1, 2"}
     spec = make_spec({"command": [Path("/bin/echo"), 3, b"x"], "env": {"N": 4}} | options)
-    assert (spec.command, spec.env, spec.signal, spec.after) == (
-        ["/bin/echo", "3", "x"],
-        {"N": "4"},
-        "USR1",
-        [1, 2],
-    )
+    assert (spec.command, spec.env, spec.signal, spec.after) == (["/bin/echo", "3", "x"], {"N": "4"}, "USR1", [1, 2])
     assert (spec.indices.size, parse_duration(spec.time)) == (5, 3600)
 
 

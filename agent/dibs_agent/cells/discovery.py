@@ -37,9 +37,7 @@ def _own_cgroups() -> dict[str, str]:
         (root, mount_point), kind = mount.split()[3:5], source.split()[0]
         for controller in {"cgroup": source.split()[-1].split(","), "cgroup2": [""]}.get(kind, ()):
             if controller in paths and os.path.commonpath([root, paths[controller]]) == root:
-                folders[controller] = os.path.normpath(
-                    f"{mount_point}/{os.path.relpath(paths[controller], root)}"
-                )
+                folders[controller] = os.path.normpath(f"{mount_point}/{os.path.relpath(paths[controller], root)}")
     return folders
 
 

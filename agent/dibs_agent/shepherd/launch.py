@@ -31,14 +31,10 @@ class Launch:
         self.lease, self.spec = lease, _decode_spec(lease.spec)
         spec = self.spec
         self.indices, self.cwd = spec.indices, to_bytes(spec.cwd)
-        self.variables = variables = (
-            _decode_environment(environment) | {b"PWD": self.cwd} | _as_bytes(spec.env)
-        )
+        self.variables = variables = _decode_environment(environment) | {b"PWD": self.cwd} | _as_bytes(spec.env)
         if b"OMP_NUM_THREADS" not in variables:
             # The second tells a client inside the task that the first is not the user's own.
-            variables[b"OMP_NUM_THREADS"] = variables[b"DIBS_THREADS"] = b"%d" % max(
-                1, math.ceil(spec.cpu_count)
-            )
+            variables[b"OMP_NUM_THREADS"] = variables[b"DIBS_THREADS"] = b"%d" % max(1, math.ceil(spec.cpu_count))
         variables[b"DIBS_JOB_ID"] = b"%d" % lease.job
         variables[b"DIBS_ATTEMPT"] = b"%d" % lease.attempt
         variables[b"DIBS_NODE"] = node.encode()
@@ -67,18 +63,12 @@ def explain_spawn_failure(error: OSError, program: bytes, node: str) -> tuple[in
     name = printable(os.fsdecode(program))
     if error.errno == errno.ENOENT:
         if b"/" in program and os.path.exists(program):
-            return (
-                127,
-                f"The interpreter on the #! line of {name} does not exist. Check it, and its line end.",
-            )
+            return (127, f"The interpreter on the #! line of {name} does not exist. Check it, and its line end.")
         if " " in name:
             return 127, f"Command not found: '{name}'. There is no shell; for one, use: sh -c '...'"
         if os.path.isfile(program):
             return 127, f"Command not found: {name}. To run the file in this folder, write ./{name}"
-        return (
-            127,
-            f"Command not found on node {node}: {name}. Check its spelling and PATH, or give its full path.",
-        )
+        return (127, f"Command not found on node {node}: {name}. Check its spelling and PATH, or give its full path.")
     fix = {
         errno.EACCES: "It must be a file that you may execute (chmod +x).",
         errno.ENOEXEC: "A script needs a first line such as #!/bin/sh.",

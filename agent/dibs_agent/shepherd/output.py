@@ -62,9 +62,7 @@ class Output:
             self._next_check += _CHECK_EVERY_BYTES
             disk = os.fstatvfs(self._file)
             if disk.f_bavail * disk.f_frsize < DISK_RESERVE:
-                self.problem = (
-                    f"Its output filled the disk that holds {self.path}. Free space, or use --output."
-                )
+                self.problem = f"Its output filled the disk that holds {self.path}. Free space, or use --output."
 
     def close(self, durable: bool) -> None:
         # Bounded, since a process outside the task may have been handed the pipe.

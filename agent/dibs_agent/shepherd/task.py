@@ -55,9 +55,7 @@ class Task:
             os.chdir(launch.cwd)
         except OSError as error:
             folder = printable(spec.cwd)
-            self._fail(
-                None, f"Cannot enter the folder {folder} on node {node}: {error.strerror}. Check --cwd."
-            )
+            self._fail(None, f"Cannot enter the folder {folder} on node {node}: {error.strerror}. Check --cwd.")
             return
         path = spec.output and spec.output_path(launch.indices.index_at(self.position))
         try:
@@ -71,19 +69,14 @@ class Task:
                 self.outputs.append(Output(printable(path), file))
             else:
                 for stderr in (False, True) if spec.split_stderr else (False,):
-                    self.outputs.append(
-                        Output(log_path(root, lease.job, self.position, lease.attempt, stderr))
-                    )
+                    self.outputs.append(Output(log_path(root, lease.job, self.position, lease.attempt, stderr)))
         except OSError as error:
             self._fail(None, f"Cannot write to {printable(path or root)}: {error.strerror}. Check --output.")
 
     def spawn(self, node: str) -> None:
         launch = self.launch
         arguments = launch.prepare(self.position)
-        actions = [
-            (os.POSIX_SPAWN_DUP2, self.outputs[0].writer, 1),
-            (os.POSIX_SPAWN_DUP2, self.outputs[-1].writer, 2),
-        ]
+        actions = [(os.POSIX_SPAWN_DUP2, self.outputs[0].writer, 1), (os.POSIX_SPAWN_DUP2, self.outputs[-1].writer, 2)]
         if launch.spec.takes_input and launch.lease.attempt == 1:
             self.input = Input()
             actions.append((os.POSIX_SPAWN_DUP2, self.input.reader, 0))

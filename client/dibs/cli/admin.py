@@ -61,9 +61,7 @@ def list_queues(as_json: bool) -> None:
 
 
 def _amounts(amounts: dict[str, float]) -> str:
-    return ",".join(
-        f"{name}={format_size(n) if name in ('mem', 'disk') else f'{n:g}'}" for name, n in amounts.items()
-    )
+    return ",".join(f"{name}={format_size(n) if name in ('mem', 'disk') else f'{n:g}'}" for name, n in amounts.items())
 
 
 def _add(group: click.Group, verb: str, act: Callable[..., None], help: str, example: str) -> click.Command:
@@ -77,22 +75,10 @@ def _add(group: click.Group, verb: str, act: Callable[..., None], help: str, exa
 
 for _command in (
     _add(queue, "create", Client.create_queue, "Make a queue.", "vision --weight 2 --cap gpus=6"),
-    _add(
-        queue,
-        "set",
-        Client.set_queue,
-        "Change a queue, at once. `none` takes a setting away.",
-        "vision --cap none",
-    ),
+    _add(queue, "set", Client.set_queue, "Change a queue, at once. `none` takes a setting away.", "vision --cap none"),
 ):
     _command.params += params_for(QUEUE_OPTIONS, QUEUE_OPTIONS, negatable=True)
-_add(
-    queue,
-    "close",
-    Client.close_queue,
-    "Refuse new jobs, in its children too. Those it has still run.",
-    "vision",
-)
+_add(queue, "close", Client.close_queue, "Refuse new jobs, in its children too. Those it has still run.", "vision")
 _add(queue, "open", Client.open_queue, "Take jobs again.", "vision")
 _add(queue, "delete", Client.delete_queue, "Delete a queue that has no jobs and no children.", "vision")
 
@@ -134,14 +120,10 @@ def show_node(name: str, as_json: bool) -> None:
     )
 
 
-_label = _add(
-    node, "label", Client.label_node, "Set labels, taints and named resources.", "gpu-1 rack=r1 --taint slow"
-)
+_label = _add(node, "label", Client.label_node, "Set labels, taints and named resources.", "gpu-1 rack=r1 --taint slow")
 _label.params += [click.Argument(["labels"], nargs=-1, metavar="[KEY=VALUE]...")]
 _label.params += params_for(NODE_CHANGES, ("taint", "resource", "remove"))
-_drain = _add(
-    node, "drain", Client.drain_node, "Give it no new work. Its tasks go on.", "gpu-1 --reason 'new disk'"
-)
+_drain = _add(node, "drain", Client.drain_node, "Give it no new work. Its tasks go on.", "gpu-1 --reason 'new disk'")
 _drain.params.append(click.Option(["--reason"], metavar="TEXT", help="Shown by `dibs node show`."))
 _add(node, "resume", Client.resume_node, "Give it work again.", "gpu-1")
 _add(node, "remove", Client.remove_node, "Forget a node that has gone. Its tasks end as node-lost.", "gpu-1")

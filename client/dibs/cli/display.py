@@ -14,14 +14,7 @@ from dibs_shared.text import printable
 from dibs_shared.units import format_duration
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-_COLOURS = {
-    "running": "cyan",
-    "succeeded": "green",
-    "up": "green",
-    "failed": "red",
-    "silent": "red",
-    "held": "yellow",
-}
+_COLOURS = {"running": "cyan", "succeeded": "green", "up": "green", "failed": "red", "silent": "red", "held": "yellow"}
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -47,9 +40,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         parts = []
         for column, width in widths.items():
             colour = coloured and header[column] == "STATE" and _COLOURS.get(row[column])
-            parts.append(
-                click.style(row[column].ljust(width), fg=colour) if colour else row[column].ljust(width)
-            )
+            parts.append(click.style(row[column].ljust(width), fg=colour) if colour else row[column].ljust(width))
         return "  ".join(parts).rstrip()
 
     print("\n".join(map(line, (header, *cells))))
@@ -78,11 +69,7 @@ def moment(at: float | None) -> str | None:
 
 
 def run_time(of: JobInfo | AttemptInfo) -> str | None:
-    return (
-        None
-        if of.started_at is None
-        else format_duration(max(0, (of.ended_at or time.time()) - of.started_at))
-    )
+    return None if of.started_at is None else format_duration(max(0, (of.ended_at or time.time()) - of.started_at))
 
 
 def tasks_of(job: JobInfo) -> str | None:

@@ -33,9 +33,7 @@ class LazyGroup(click.Group):
         return None
 
 
-@click.group(
-    cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
-)
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="dibs")
 def dibs() -> None:
     """A batch scheduler for plain Linux machines.

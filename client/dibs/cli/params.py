@@ -13,9 +13,7 @@ def params_for(options: Options, names: Iterable[str], negatable: bool = False) 
     for name in names:
         option, flag = options[name], flag_of(name)
         if option.metavar:
-            params.append(
-                click.Option([flag], metavar=option.metavar, multiple=option.kind.repeats, help=option.help)
-            )
+            params.append(click.Option([flag], metavar=option.metavar, multiple=option.kind.repeats, help=option.help))
         else:
             opposite = f"--{flag[5:]}" if flag.startswith("--no-") else f"--no-{flag[2:]}"
             flags = f"{flag}/{opposite}" if negatable else flag

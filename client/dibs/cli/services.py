@@ -63,13 +63,9 @@ def down(force: bool) -> None:
     try:
         # The pause lapses by itself, so it is asked for until nothing runs.
         for look in itertools.count():
-            if not (
-                running := client.transport.call("POST", "/v1/shutdown", api.Ids, api.Shutdown(force)).ids
-            ):
+            if not (running := client.transport.call("POST", "/v1/shutdown", api.Ids, api.Shutdown(force)).ids):
                 break
-            if not any(node.tasks for node in client.nodes() if node.state != "silent") and not _agent_due(
-                home
-            ):
+            if not any(node.tasks for node in client.nodes() if node.state != "silent") and not _agent_due(home):
                 break
             if look == 20:
                 complain(f"Waiting for {count_of(len(running), 'job')} to stop, at most for the grace.")
@@ -95,9 +91,7 @@ def _serve(home: Home, lock: str, what: str, serve: Callable[[], None]) -> int:
     home.create()
     if not locks.take(home.lock(lock)):
         holder = locks.holder(home.lock(lock))
-        raise Conflict(
-            f"The {what} of {home.path} is already running on {os.uname().nodename}, as process {holder}."
-        )
+        raise Conflict(f"The {what} of {home.path} is already running on {os.uname().nodename}, as process {holder}.")
     try:
         lifecycle.claim(home)
         serve()
@@ -128,9 +122,7 @@ def coordinator(seed: int) -> int:
 
 @click.command()
 @click.option("--name", metavar="NAME", help="The node's name. Default: the host's.")
-@click.option(
-    "--cpus", metavar="LIST", help="Offer only these, such as 4-15. Default: all that it may run on."
-)
+@click.option("--cpus", metavar="LIST", help="Offer only these, such as 4-15. Default: all that it may run on.")
 def agent(name: str | None, cpus: str | None) -> int:
     """Run an agent in the foreground. Its tasks outlive it.
 
@@ -148,9 +140,7 @@ def agent(name: str | None, cpus: str | None) -> int:
         try:
             os.sched_setaffinity(0, [cpu for listed in parse_array(cpus).ranges for cpu in listed[:8192]])
         except (BadInput, OSError, OverflowError):
-            raise BadInput(
-                f"--cpus: {cpus!r} names no CPU that it may run on. Write it like 0-3,8."
-            ) from None
+            raise BadInput(f"--cpus: {cpus!r} names no CPU that it may run on. Write it like 0-3,8.") from None
 
     def serve() -> None:
         folder.mkdir(exist_ok=True)

@@ -20,9 +20,7 @@ from dibs_shared.units import format_duration, parse_duration
 @click.option("--policy", multiple=True, metavar="KEY=VALUE", help="As `dibs policy` takes them.")
 @click.option("--seed", type=int, default=0, help="For breaking ties between nodes. Default 0.")
 @display.json_option
-def simulate(
-    file: str, events: bool, until: str | None, policy: tuple[str, ...], seed: int, as_json: bool
-) -> None:
+def simulate(file: str, events: bool, until: str | None, policy: tuple[str, ...], seed: int, as_json: bool) -> None:
     """Run a scenario through the real scheduler, under a virtual clock. It needs no cluster.
 
     \b
@@ -39,9 +37,7 @@ def simulate(
     simulation.run(stop_at)
     summary = simulation.summary()
     if events:
-        sys.stdout.buffer.write(
-            msgspec.json.Encoder().encode_lines([*simulation.events, *[summary] * as_json])
-        )
+        sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines([*simulation.events, *[summary] * as_json]))
     elif as_json:
         display.print_json(summary)
     else:

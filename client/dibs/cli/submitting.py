@@ -48,13 +48,7 @@ def _joined_variables(job: dict[str, Any], given: dict[str, Any]) -> dict[str, A
     if "env" not in job or "env" not in given:
         return {}
     own = job["env"]
-    pairs = (
-        [f"{k}={v}" for k, v in own.items()]
-        if isinstance(own, dict)
-        else [own]
-        if isinstance(own, str)
-        else own
-    )
+    pairs = [f"{k}={v}" for k, v in own.items()] if isinstance(own, dict) else [own] if isinstance(own, str) else own
     return {"env": [*pairs, *given["env"]]}
 
 
@@ -84,9 +78,7 @@ def submit(file: str | None, as_json: bool, dry_run: bool, **options: Any) -> No
                 complain(notice)
 
 
-submit.params.append(
-    click.Option(["--dry-run"], is_flag=True, help="Only say where and when it would start.")
-)
+submit.params.append(click.Option(["--dry-run"], is_flag=True, help="Only say where and when it would start."))
 submit.params.append(click.Option(["--json", "as_json"], is_flag=True, help='Print {"id": 12}.'))
 
 
@@ -120,9 +112,7 @@ def run(file: str | None, **options: Any) -> int:
             stream.flush()
         ended = job.wait()
     except Unreachable as error:
-        raise Unreachable(
-            f"{error} Job {job.id} is kept: do not submit it again; see `dibs show {job.id}`."
-        ) from None
+        raise Unreachable(f"{error} Job {job.id} is kept: do not submit it again; see `dibs show {job.id}`.") from None
     except OSError as error:
         job.cancel()
         if not isinstance(error, BrokenPipeError):

@@ -68,9 +68,7 @@ def _wait_with_bar(ids: tuple[str, ...]) -> list[JobInfo]:
 @click.command()
 @display.filter_options
 @click.option("-a", "--all", is_flag=True, help="Ended jobs too.")
-@click.option(
-    "--limit", type=click.IntRange(min=1), metavar="N", help=f"Default: {PAGE}, or all with --json."
-)
+@click.option("--limit", type=click.IntRange(min=1), metavar="N", help=f"Default: {PAGE}, or all with --json.")
 @display.json_option
 def ls(ids: tuple[str, ...], limit: int | None, as_json: bool, **filters: Any) -> None:
     """List the jobs that are waiting or running.
@@ -79,37 +77,18 @@ def ls(ids: tuple[str, ...], limit: int | None, as_json: bool, **filters: Any) -
     Example:
       dibs ls --all --name fit
     """
-    page = Client().page(
-        ids, limit or (None if as_json or ids else PAGE), newest_first=filters["all"], **filters
-    )
+    page = Client().page(ids, limit or (None if as_json or ids else PAGE), newest_first=filters["all"], **filters)
     jobs = page.jobs[::-1] if filters["all"] and not ids else page.jobs
     if as_json:
         display.print_json(jobs)
         return
     display.print_table(
-        (
-            "ID",
-            "NAME",
-            "USER",
-            "QUEUE",
-            "STATE",
-            "REASON",
-            "PRIORITY",
-            "CPUS",
-            "MEM",
-            "GPUS",
-            "TIME",
-            "TASKS",
-        ),
+        ("ID", "NAME", "USER", "QUEUE", "STATE", "REASON", "PRIORITY", "CPUS", "MEM", "GPUS", "TIME", "TASKS"),
         (
             (
                 *(display.id_of(job), display.short(job.name, 30), job.user, job.queue),
                 *(job.state, _reason(job), job.priority or None),
-                *(
-                    f"{job.cpus:g}",
-                    (job.mem and format_size(job.mem)) or None,
-                    f"{job.gpus:g}" if job.gpus else None,
-                ),
+                *(f"{job.cpus:g}", (job.mem and format_size(job.mem)) or None, f"{job.gpus:g}" if job.gpus else None),
                 *(display.run_time(job), display.tasks_of(job)),
             )
             for job in jobs
@@ -117,9 +96,7 @@ def ls(ids: tuple[str, ...], limit: int | None, as_json: bool, **filters: Any) -
     )
     if len(jobs) < page.total:
         which = "newest" if filters["all"] else "oldest"
-        print(
-            f"Showing the {which} {len(jobs):,} of {page.total:,} jobs. --limit N shows more, and --json all."
-        )
+        print(f"Showing the {which} {len(jobs):,} of {page.total:,} jobs. --limit N shows more, and --json all.")
 
 
 def _reason(job: JobInfo) -> str | None:
@@ -147,17 +124,7 @@ def show(id: str, env: bool, as_json: bool) -> None:
 
 
 def _other_options(job: JobDetail) -> Iterator[str]:
-    for name in (
-        "per_node",
-        "within",
-        "resource",
-        "on",
-        "tolerate",
-        "node",
-        "best_effort",
-        "no_preempt",
-        "protected",
-    ):
+    for name in ("per_node", "within", "resource", "on", "tolerate", "node", "best_effort", "no_preempt", "protected"):
         value = getattr(job, name)
         values = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else value
         for one in values if isinstance(values, list) else [values] * bool(values):
@@ -185,44 +152,21 @@ def _print_job(job: JobDetail) -> None:
             "mem": format_size(job.mem) if job.mem else None,
             "time limit": job.time and format_duration(job.time),
             "retries": job.retries or None,
-            "after": display.short(
-                ", ".join(f"{id} {how}" for how, ids in conditions.items() for id in ids), 200
-            ),
+            "after": display.short(", ".join(f"{id} {how}" for how, ids in conditions.items() for id in ids), 200),
             "output": job.output,
             "submitted": display.moment(job.submitted_at),
             "started": display.moment(job.started_at),
             "ended": display.moment(job.ended_at),
         }
-        | {
-            f"refused: {reason}": display.short(", ".join(nodes), 200)
-            for reason, nodes in job.refusals.items()
-        }
+        | {f"refused: {reason}": display.short(", ".join(nodes), 200) for reason, nodes in job.refusals.items()}
     )
     if job.attempts:
         print()
         display.print_table(
-            (
-                "TASK",
-                "ATTEMPT",
-                "STATE",
-                "REASON",
-                "EXIT",
-                "NODE",
-                "PINNED",
-                "TIME",
-                "CPU TIME",
-                "PEAK MEM",
-                "NOTE",
-            ),
+            ("TASK", "ATTEMPT", "STATE", "REASON", "EXIT", "NODE", "PINNED", "TIME", "CPU TIME", "PEAK MEM", "NOTE"),
             (
                 (
-                    *(
-                        one.task if job.array or job.tasks else None,
-                        one.attempt,
-                        one.state,
-                        one.reason,
-                        one.exit_code,
-                    ),
+                    *(one.task if job.array or job.tasks else None, one.attempt, one.state, one.reason, one.exit_code),
                     *(one.node, ",".join(map(str, one.pinned)), display.run_time(one)),
                     None if one.cpu_seconds is None else format_duration(one.cpu_seconds),
                     one.peak_mem and format_size(one.peak_mem),
@@ -286,10 +230,7 @@ def nodes(as_json: bool) -> None:
             (
                 *(node.name, node.state, node.tasks, f"{node.cpus_requested:g}/{node.cpus}"),
                 f"{format_size(node.mem_requested)}/{format_size(node.mem)}",
-                *(
-                    None if size is None else format_size(size)
-                    for size in (node.mem_available, node.disk_free)
-                ),
+                *(None if size is None else format_size(size) for size in (node.mem_available, node.disk_free)),
                 node.enforcement,
             )
             for node in found

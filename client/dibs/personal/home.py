@@ -18,9 +18,7 @@ _SHARED_FILE_SYSTEMS = (
 class Home:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-        self.path = os.path.realpath(
-            os.path.expanduser(path or os.environ.get("DIBS_HOME") or f"{state}/dibs")
-        )
+        self.path = os.path.realpath(os.path.expanduser(path or os.environ.get("DIBS_HOME") or f"{state}/dibs"))
         self.is_shared = _is_on_shared_file_system(self.path)
         self._private = f"{LOCAL_DISK}/dibs-{os.geteuid()}" if self.is_shared else f"{self.path}/cluster"
         # Each host has its own /var/tmp, and so its own cluster.

@@ -44,11 +44,7 @@ def keep(home: Home) -> int:
                     if status == GAVE_UP:
                         return 1
                 # One that is already there was started by hand, or is the last keeper's, still stopping.
-                if (
-                    name not in running
-                    and time.monotonic() >= start_at[name]
-                    and locks.holder(home.lock(name)) is None
-                ):
+                if name not in running and time.monotonic() >= start_at[name] and locks.holder(home.lock(name)) is None:
                     running[name] = subprocess.Popen(command, preexec_fn=_die_with_keeper)
                     start_at[name] = time.monotonic() + 1
             received = signal.sigtimedwait(_SIGNALS, 10 if len(running) == len(commands) else 0.1)

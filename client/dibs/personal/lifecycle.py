@@ -67,17 +67,13 @@ def up(home: Home, announcement: str = "", cpus: set[int] | None = None) -> None
                 keeper = _start_keeper(home)
             deadline = time.monotonic() + START_SECONDS
             while not ((now := health(home)) and now.nodes_up):
-                if time.monotonic() > deadline or (
-                    keeper.poll() is not None if keeper else not is_kept(home)
-                ):
+                if time.monotonic() > deadline or (keeper.poll() is not None if keeper else not is_kept(home)):
                     error = Path(home.last_error)
                     why = error.read_text() if error.exists() else ""
                     raise Unreachable(why or f"The cluster did not start. {home.log} says why.")
                 time.sleep(0.02)
     except OSError as error:
-        raise Unreachable(
-            f"Cannot start a cluster in {home.folder}: {error.strerror}. Check that disk."
-        ) from None
+        raise Unreachable(f"Cannot start a cluster in {home.folder}: {error.strerror}. Check that disk.") from None
     if keeper:
         keeper.returncode = 0  # It is meant to outlive this process, so Python need not warn of that.
 
@@ -115,9 +111,7 @@ def claim(home: Home) -> None:
     if home.is_shared:
         pointer = Path(home.path, f"{name}.txt")
         if pointer.exists() and not last_name:
-            raise Conflict(
-                f"This host's cluster was in {home.folder}, which is gone. Delete {pointer} to start anew."
-            )
+            raise Conflict(f"This host's cluster was in {home.folder}, which is gone. Delete {pointer} to start anew.")
         record.write_text(f"{name} {machine}")
         pointer.write_text(f"The cluster of the host {name} is on its local disk, in {home.folder}\n")
     elif (last_name, last_machine) != (name, machine):

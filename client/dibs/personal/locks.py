@@ -22,9 +22,7 @@ def holder(path: str) -> int | None:
     """The pid; 0 for one in another pid namespace. Never ask about your own lock: that frees it."""
     try:
         with open(path, "rb") as file:
-            answer = fcntl.fcntl(
-                file, fcntl.F_GETLK, struct.pack(_FLOCK, fcntl.F_WRLCK, 0, 0, 0, 0) + bytes(4)
-            )
+            answer = fcntl.fcntl(file, fcntl.F_GETLK, struct.pack(_FLOCK, fcntl.F_WRLCK, 0, 0, 0, 0) + bytes(4))
     except (FileNotFoundError, NotADirectoryError):
         return None
     kind, _, _, _, pid = struct.unpack_from(_FLOCK, answer)

@@ -29,9 +29,7 @@ def open_queue(cluster: Cluster, name: str, user: str) -> Queue:
         raise BadInput(f"Queue {name} has children, so it takes no jobs. Use one of them: {children}.")
     for above in queue.path:
         if above.spec.closed:
-            raise BadInput(
-                f"Queue {name} is {queue.state}. Use another, or run `dibs queue open {above.name}`."
-            )
+            raise BadInput(f"Queue {name} is {queue.state}. Use another, or run `dibs queue open {above.name}`.")
         if above.spec.users is not None and user not in above.spec.users:
             raise BadInput(f"Queue {above.name} does not list {user} among its users. Use another --queue.")
     return queue
@@ -44,16 +42,10 @@ class Admitter:
         self._cluster = cluster
         self._judged: dict[tuple[object, ...], Ask] = {}
 
-    def admit(
-        self, id: int, spec: JobSpec, user: str, is_admin: bool, now: float, already_in: str = ""
-    ) -> Job:
+    def admit(self, id: int, spec: JobSpec, user: str, is_admin: bool, now: float, already_in: str = "") -> Job:
         """Fills the queue's defaults into the spec."""
         cluster = self._cluster
-        queue = (
-            find_queue(cluster, already_in)
-            if spec.queue == already_in
-            else open_queue(cluster, spec.queue, user)
-        )
+        queue = find_queue(cluster, already_in) if spec.queue == already_in else open_queue(cluster, spec.queue, user)
         for above in queue.path:
             own = above.spec
             if not spec.best_effort:
@@ -62,17 +54,7 @@ class Admitter:
             spec.time = spec.time or own.default_time or own.max_time
         minimum = spec.min_tasks or spec.tasks or 1
         key = (
-            *(
-                user,
-                spec.queue,
-                spec.cpus,
-                spec.mem,
-                spec.gpus,
-                spec.priority,
-                spec.time,
-                spec.grace,
-                minimum,
-            ),
+            *(user, spec.queue, spec.cpus, spec.mem, spec.gpus, spec.priority, spec.time, spec.grace, minimum),
             *(spec.best_effort, spec.no_preempt, spec.protected, spec.node, spec.tasks, spec.per_node),
             *(spec.resource.items()),
             *(tuple(spec.on), tuple(spec.tolerate)),
@@ -89,18 +71,12 @@ class Admitter:
         job = Job(id, name, program, ask, now, indices.size, indices.at_once, spec.retries, held=spec.hold)
         if spec.tasks:
             job.gang = Gang(minimum, spec.per_node or 0, spec.within)
-            if (
-                spec.within
-                and self._cluster.nodes.hosts
-                and len(self._cluster.eligible.domains(spec.within)[1]) == 1
-            ):
+            if spec.within and self._cluster.nodes.hosts and len(self._cluster.eligible.domains(spec.within)[1]) == 1:
                 raise NeverFits(f"--within: no node has the label {spec.within}. `dibs node label` sets it.")
         if spec.after or spec.after_any or spec.after_fail:
             by_condition: dict[Condition, list[int]]
             by_condition = {"succeeded": spec.after, "ended": spec.after_any, "failed": spec.after_fail}
-            job.dependencies = [
-                (parent, kind) for kind, parents in by_condition.items() for parent in parents
-            ]
+            job.dependencies = [(parent, kind) for kind, parents in by_condition.items() for parent in parents]
         return job
 
 
@@ -115,9 +91,7 @@ def _make_ask(spec: JobSpec, user: str) -> Ask:
         spec.best_effort,
     )
     time, grace = parse_duration(spec.time) if spec.time else None, parse_duration(spec.grace)
-    return shared_copy(
-        Ask(spec.queue, user, shape, spec.priority, time, grace, spec.no_preempt, spec.protected)
-    )
+    return shared_copy(Ask(spec.queue, user, shape, spec.priority, time, grace, spec.no_preempt, spec.protected))
 
 
 def _check_limits(queue: Queue, ask: Ask, tasks: int, is_admin: bool) -> None:
@@ -142,9 +116,7 @@ def _check_ever_fits(cluster: Cluster, queue: Queue, ask: Ask, minimum: int, per
         raise NeverFits(_why_no_node(cluster, shape, per_node))
     if not queue.bounded and minimum == 1:
         return
-    everything = {
-        name: int(nodes.capacity[name].sum()) for name, _ in shape.amounts if name in nodes.capacity
-    }
+    everything = {name: int(nodes.capacity[name].sum()) for name, _ in shape.amounts if name in nodes.capacity}
     totals = everything | nodes.pools if nodes.hosts else dict.fromkeys(dict(shape.amounts), 1 << 62)
     headroom = cluster.queues.headroom(queue, ask, when_idle=totals)
     if headroom.queue and headroom.tasks < minimum:
@@ -154,10 +126,7 @@ def _check_ever_fits(cluster: Cluster, queue: Queue, ask: Ask, minimum: int, per
         else:
             limit = f"queue {name} is capped at {describe_amount(resource, headroom.queue.cap[resource])}"
     elif short := [name for name, amount in shape.amounts if minimum * amount > totals.get(name, 0)]:
-        resource, limit = (
-            short[0],
-            f"the whole cluster has {describe_amount(short[0], totals.get(short[0], 0))}",
-        )
+        resource, limit = (short[0], f"the whole cluster has {describe_amount(short[0], totals.get(short[0], 0))}")
     else:
         return
     asked = describe_amount(resource, minimum * dict(shape.amounts)[resource])
@@ -197,15 +166,12 @@ def check_queues(cluster: Cluster, changed: list[QueueSpec], deleted: str | None
         queue = find_queue(cluster, deleted)
         if deleted in (ROOT, DEFAULT):
             raise BadInput(
-                f"Queue {deleted} cannot be deleted."
-                + " `dibs queue close` stops its use." * (deleted != ROOT)
+                f"Queue {deleted} cannot be deleted." + " `dibs queue close` stops its use." * (deleted != ROOT)
             )
         if queue.children:
             raise BadInput(f"Queue {deleted} has children. Delete or move them first.")
         if queue.jobs:
-            raise BadInput(
-                f"Queue {deleted} has {count_of(queue.jobs, 'job')}. Close it and wait, or cancel them."
-            )
+            raise BadInput(f"Queue {deleted} has {count_of(queue.jobs, 'job')}. Close it and wait, or cancel them.")
     if structs.replace(specs[ROOT], parent=ROOT, closed=False, guarantee=None, deserved=None) != specs[ROOT]:
         raise BadInput("Queue root is the whole cluster. It cannot be closed, moved, or given a due.")
     guarantees: dict[str, dict[str, int]] = {name: {} for name in specs}
@@ -218,9 +184,7 @@ def check_queues(cluster: Cluster, changed: list[QueueSpec], deleted: str | None
             for resource, amount in sums.items():
                 guarantees[spec.parent][resource] = guarantees[spec.parent].get(resource, 0) + amount
             if spec.parent == DEFAULT or (spec.parent in before and before[spec.parent].jobs):
-                raise BadInput(
-                    f"Queue {spec.parent} takes jobs, so it cannot have children. Choose another --parent."
-                )
+                raise BadInput(f"Queue {spec.parent} takes jobs, so it cannot have children. Choose another --parent.")
         _check_amounts(spec, sums, [specs[above] for above in paths[name]])
 
 
@@ -253,11 +217,5 @@ def _check_amounts(spec: QueueSpec, guarantee: dict[str, int], path: list[QueueS
                         f"{bound} is {describe_amount(resource, most[resource])}. Raise that, or ask for less."
                     )
     for above in path:
-        if (
-            spec.default_time
-            and above.max_time
-            and parse_duration(spec.default_time) > parse_duration(above.max_time)
-        ):
-            raise BadInput(
-                f"--default-time {spec.default_time} is above the --max-time of {above.name}. Lower it."
-            )
+        if spec.default_time and above.max_time and parse_duration(spec.default_time) > parse_duration(above.max_time):
+            raise BadInput(f"--default-time {spec.default_time} is above the --max-time of {above.name}. Lower it.")

@@ -144,13 +144,7 @@ class Cluster:
 
     def update_line(self, job: Job, since: float | None = None) -> None:
         backlog, gang = self.waiting.get(job.id), job.gang
-        if (
-            not backlog
-            or job.held
-            or job.unmet
-            or (gang and gang.stopping)
-            or (job.at_once and self.at_limit(job))
-        ):
+        if not backlog or job.held or job.unmet or (gang and gang.stopping) or (job.at_once and self.at_limit(job)):
             self.lines.discard(job.id)
             return
         tasks, together = backlog.tasks, None
@@ -169,9 +163,7 @@ class Cluster:
     def put_in_line(self, job: Job, first: int, stop: int, attempt: int = 1, failures: int = 0) -> None:
         if first < stop:
             self.last_id += 1
-            span = self.effects.spans[self.last_id] = Span(
-                self.last_id, job.id, first, stop, attempt, failures
-            )
+            span = self.effects.spans[self.last_id] = Span(self.last_id, job.id, first, stop, attempt, failures)
             self.add_waiting(span)
 
     def add_waiting(self, span: Span) -> None:
@@ -186,9 +178,7 @@ class Cluster:
         backlog, spans = self.waiting[job], self.effects.spans
         span, self.last_id = backlog[0], self.last_id + 1
         stop = min(span.stop, span.first + most)
-        lease = spans[self.last_id] = Span(
-            self.last_id, job, span.first, stop, span.attempt, span.failures, slot
-        )
+        lease = spans[self.last_id] = Span(self.last_id, job, span.first, stop, span.attempt, span.failures, slot)
         backlog.tasks -= stop - span.first
         span.first = stop
         spans[span.id] = span if stop < span.stop else None
@@ -223,8 +213,6 @@ class Cluster:
         for job in effects.jobs.values():
             if job.ended_at is not None:
                 del self.jobs[job.id]
-        effects.past_use = [
-            holder.past for holder in self.queues.changed if holder.past.queue in self.queues.by_name
-        ]
+        effects.past_use = [holder.past for holder in self.queues.changed if holder.past.queue in self.queues.by_name]
         self.queues.changed.clear()
         return effects

@@ -106,11 +106,7 @@ def on_updated(cluster: Cluster, event: Updated) -> None:
     job.ask, job.name, job.retries, job.is_target = new.ask, new.name, new.retries, False
     cluster.add_job(job)
     if job.gang and new.gang and job.id not in cluster.leases_of:
-        job.gang.minimum, job.gang.per_node, job.gang.within = (
-            new.gang.minimum,
-            new.gang.per_node,
-            new.gang.within,
-        )
+        job.gang.minimum, job.gang.per_node, job.gang.within = (new.gang.minimum, new.gang.per_node, new.gang.within)
         if new.size != job.size:
             attempt = max(span.attempt for span in cluster.drop_waiting(job.id))
             job.size = new.size

@@ -68,9 +68,7 @@ class Search:
             cost = self._clear(trial, row, most, needed)
             if cost is None:
                 continue
-            if (
-                self._costs and cost[:6] > self._costs[0][0][:6]
-            ):  # Dearer than it was, by more than a tie-break.
+            if self._costs and cost[:6] > self._costs[0][0][:6]:  # Dearer than it was, by more than a tie-break.
                 self._take_back(trial, mark, before)
                 heappush(self._costs, (cost, row))
                 continue
@@ -99,9 +97,7 @@ class Search:
         self.steps += len(slots)
         if nodes.count_on(row, shape) >= self._unit:
             return (-1,)
-        for listed in sorted(
-            filter(None, [self.rights.victim(slot, self._gone) for slot in slots]), key=_rank
-        ):
+        for listed in sorted(filter(None, [self.rights.victim(slot, self._gone) for slot in slots]), key=_rank):
             # Those before it may have brought its queue down to its due.
             own = next(slot for slot in listed.slots if slot.node == nodes.hosts[row].record.name)
             if victim := self.rights.victim(own, self._gone):
@@ -155,12 +151,7 @@ class Search:
         return [one for ones in by_row.values() for one in ones]
 
     def _try_sparing(
-        self,
-        trial: Trial,
-        victim: Victim,
-        needs: dict[int, int],
-        lifted: list[Placement],
-        with_caps: bool = False,
+        self, trial: Trial, victim: Victim, needs: dict[int, int], lifted: list[Placement], with_caps: bool = False
     ) -> bool:
         line, mark = self._line, trial.mark
         if victim.extra_rank and any(one.whole_gang and one.job == victim.job for one in self._victims):

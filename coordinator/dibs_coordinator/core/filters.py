@@ -18,8 +18,7 @@ def is_another_node(node: Node, where: Where) -> bool:
 
 def lacks_labels(node: Node, where: Where) -> bool:
     return any(
-        (node.settings.labels.get(label) in values) != wanted
-        for label, wanted, values in map(parse_selector, where.on)
+        (node.settings.labels.get(label) in values) != wanted for label, wanted, values in map(parse_selector, where.on)
     )
 
 
@@ -64,10 +63,7 @@ class Eligibility:
     def up(self) -> Mask:
         """The nodes that take work of some kind."""
         if self._up[0] != self._nodes.version:
-            self._up = (
-                self._nodes.version,
-                np.array([not Nodes.refusal(host) for host in self._nodes.hosts], bool),
-            )
+            self._up = (self._nodes.version, np.array([not Nodes.refusal(host) for host in self._nodes.hosts], bool))
         return self._up[1]
 
     def fits_somewhere(self, shape: Shape) -> int:
@@ -77,9 +73,7 @@ class Eligibility:
             if len(self._kinds) > _MAX_REMEMBERED:
                 self._kinds.clear()
             rows = self.matching(shape.where).nonzero()[0]
-            _, firsts = np.unique(
-                [column[rows] for column in nodes.capacity.values()], axis=1, return_index=True
-            )
+            _, firsts = np.unique([column[rows] for column in nodes.capacity.values()], axis=1, return_index=True)
             known = self._kinds[shape.where] = nodes.version, rows[firsts].tolist()
         return max([nodes.count_on(row, shape, when_empty=True) for row in known[1]], default=0)
 
@@ -89,11 +83,7 @@ class Eligibility:
             return known
         count, behind = len(nodes.hosts), nodes.version - known[0] if known else 0
         if known and behind <= len(nodes.edits) and -1 not in nodes.edits[-behind:]:
-            rows, matching, usable = (
-                nodes.edits[-behind:],
-                np.resize(known[1], count),
-                np.resize(known[2], count),
-            )
+            rows, matching, usable = (nodes.edits[-behind:], np.resize(known[1], count), np.resize(known[2], count))
         else:
             rows, matching, usable = list(range(count)), np.zeros(count, bool), np.zeros(count, bool)
         for row in rows:

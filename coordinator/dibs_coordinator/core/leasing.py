@@ -27,12 +27,7 @@ def _first_rival(cluster: Cluster, round: Round, occupancy: Occupancy) -> int:
     if len(cluster.lines.by_key) == (own is not None):
         return _NOBODY
     target = round.target
-    if (
-        target
-        and target is not own
-        and cluster.jobs[target.head].is_target
-        and row in round.reservation().tasks
-    ):
+    if target and target is not own and cluster.jobs[target.head].is_target and row in round.reservation().tasks:
         return _ANYONE
 
     with Trial(cluster) as trial:
@@ -51,9 +46,7 @@ def _first_rival(cluster: Cluster, round: Round, occupancy: Occupancy) -> int:
                 or not cluster.eligible.usable(line.shape.where)[row]
             ):
                 return False
-            return (not line.gang and cluster.nodes.count_on(row, line.shape) > 0) or round.may_be_target(
-                line
-            )
+            return (not line.gang and cluster.nodes.count_on(row, line.shape) > 0) or round.may_be_target(line)
 
         order, reached_own = Order(cluster.standing_in_trial, competes), False
         for _, line in zip(range(_LINES_CONSIDERED), order.lines(queues.root), strict=False):
@@ -117,10 +110,7 @@ def recall(cluster: Cluster, round: Round) -> None:
         if occupancy.tasks <= 1:
             del cluster.deep[occupancy.slot.id]
             continue
-        own, last = (
-            cluster.lines.by_key.get((ask, None)),
-            cluster.jobs[next(reversed(occupancy.leases.values())).job],
-        )
+        own, last = (cluster.lines.by_key.get((ask, None)), cluster.jobs[next(reversed(occupancy.leases.values())).job])
         if ask not in idle_room:
             line = Line(ask, None, cluster.queues.account(ask), cluster.now)
             headroom = 0 if own or round.target else cluster.queues.headroom(line.queue, ask).tasks

@@ -215,8 +215,7 @@ class Nodes:
         in_the_way = any(
             {*limits.pinned, *limits.gpus} & {*slot.limits.pinned, *slot.limits.gpus} for slot in leaving
         ) or any(
-            sum(dict(slot.ask.shape.node_amounts).get(resource, 0) for slot in leaving)
-            > self._cells[resource][row]
+            sum(dict(slot.ask.shape.node_amounts).get(resource, 0) for slot in leaving) > self._cells[resource][row]
             for resource, _ in shape.node_amounts
         )
         return [slot.id for slot in leaving] if in_the_way else []

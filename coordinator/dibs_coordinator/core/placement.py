@@ -124,9 +124,7 @@ class Placer:
             for node in {slot.node for slot in cluster.leaving.values()}:
                 scores[self._nodes.rows[node]] -= 1  # Room there may not be free for a while.
             scores = scores[rows]
-            rows = rows[
-                scores >= scores.max() - _NEARLY * (wanted > 1 and len(self._nodes.hosts) > EXACT_UP_TO)
-            ]
+            rows = rows[scores >= scores.max() - _NEARLY * (wanted > 1 and len(self._nodes.hosts) > EXACT_UP_TO)]
         if wanted == 1 or len(rows) == 1:
             return [int(rows[cluster.chance.randrange(len(rows))])]
         # Evenly spaced from a random start: as fair as a shuffle, for one draw.

@@ -77,9 +77,7 @@ class Queue(Holder):
             yield from child.subtree()
 
     def inherited(self, setting: str) -> Any:
-        return next(
-            (value for queue in self.path if (value := getattr(queue.spec, setting)) is not None), None
-        )
+        return next((value for queue in self.path if (value := getattr(queue.spec, setting)) is not None), None)
 
     def counted(self, amounts: Amounts) -> Amounts:
         """The amounts that are held against what it deserves: those that it has a figure set for, if any."""
@@ -154,9 +152,7 @@ class Queues:
             below: Counter[str] = sum((Counter(child.guarantee) for child in queue.children), Counter())
             queue.guarantee = dict(Counter(amounts_of(queue.spec.guarantee)) | below)
             if queue.children:  # A queue that has moved takes what it holds with it.
-                queue.held, queue.lent = (
-                    _sum(getattr(c, name) for c in queue.children) for name in ("held", "lent")
-                )
+                queue.held, queue.lent = (_sum(getattr(c, name) for c in queue.children) for name in ("held", "lent"))
             elif not queue.jobs:  # It may have had children until now.
                 queue.held, queue.lent = defaultdict(int), defaultdict(int)
         for queue in top_down:
@@ -238,9 +234,7 @@ class Queues:
             for resource, cap in queue.cap.items():
                 demand[resource] = min(demand[resource], cap)
         wanted = [resource for resource, amount in demands[self.root].items() if amount]
-        self.root.deserved = {
-            name: min(self.totals.get(name, 0), self.root.cap.get(name, 1 << 62)) for name in wanted
-        }
+        self.root.deserved = {name: min(self.totals.get(name, 0), self.root.cap.get(name, 1 << 62)) for name in wanted}
         for queue in self.root.subtree():
             for child in queue.children:
                 child.deserved = {}

@@ -41,9 +41,7 @@ def on_reported(cluster: Cluster, event: NodeReported) -> None:
             _end_first(cluster, lease, report)
         else:
             slots.stop_leasing(cluster, occupancy)
-            endings.take_back(
-                cluster, lease, max(report.position, lease.first + (lease.started_at is not None))
-            )
+            endings.take_back(cluster, lease, max(report.position, lease.first + (lease.started_at is not None)))
     for job in touched.values():
         endings.settle(cluster, job)
 
@@ -52,9 +50,7 @@ def on_settled(cluster: Cluster, event: NodeSettled) -> None:
     message, running = event.message, set(event.message.running)
     host = cluster.nodes.hosts[cluster.nodes.rows[event.name]]
     sent = [
-        cluster.slots[id]
-        for id, slot in host.slots.items()
-        if message.slot in (None, id) and slot.deferred is None
+        cluster.slots[id] for id, slot in host.slots.items() if message.slot in (None, id) and slot.deferred is None
     ]
     for occupancy in sent:
         for lease in [lease for lease in occupancy.leases.values() if lease.id <= message.last_lease]:
@@ -93,9 +89,7 @@ def _end_first(cluster: Cluster, lease: Span, report: Ended) -> None:
         again = state is State.FAILED and (gang.failures if gang else failures) < job.retries
         failures += 1
 
-    ended_at = (
-        cluster.now if lease.started_at is None else min(cluster.now, lease.started_at + report.seconds)
-    )
+    ended_at = cluster.now if lease.started_at is None else min(cluster.now, lease.started_at + report.seconds)
     attempt = Attempt(
         job=job.id,
         position=position,

@@ -68,10 +68,7 @@ class Reservation:
     def _nearest(self, line: Line) -> dict[int, int]:
         """The nodes that lack the least."""
         cluster, nodes = self._cluster, self._cluster.nodes
-        most, domains = (
-            placement.counts_for(cluster, line, when_empty=True),
-            placement.domains_of(cluster, line),
-        )
+        most, domains = (placement.counts_for(cluster, line, when_empty=True), placement.domains_of(cluster, line))
         wanted, lack = np.clip(most, 1, line.least), np.zeros(len(most))
         for resource, amount in _in_whole_cards(line.shape):
             np.maximum(lack, 1 - nodes.free[resource] / (wanted * amount), out=lack)

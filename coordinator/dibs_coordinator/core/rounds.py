@@ -57,9 +57,7 @@ class Round:
         self._most_free: dict[str, int] = {}  # On any one node; perhaps out of date, but never too low.
         self._steps, self._claimed = 0, False
         self._queues.set_totals(self._nodes.totals, cluster.now)
-        self._contested = (
-            self._policy.fair and sum(bool(q.busy or q.slots) for q in self._queues.by_name.values()) > 1
-        )
+        self._contested = self._policy.fair and sum(bool(q.busy or q.slots) for q in self._queues.by_name.values()) > 1
         if self._contested:
             self._queues.divide()
         else:
@@ -125,9 +123,7 @@ class Round:
     def _is_worth_a_turn(self, line: Line) -> bool:
         if line.shape.best_effort or line in self.verdicts:
             return False
-        return (
-            not self.target or self._rehearsal or line.queue in self._claimants or self._might_fit(line.shape)
-        )
+        return not self.target or self._rehearsal or line.queue in self._claimants or self._might_fit(line.shape)
 
     def _might_fit(self, shape: Shape) -> bool:
         most_free = self._most_free
@@ -144,8 +140,7 @@ class Round:
             if policy.preempt and priority > max(0, min(queue.running_priorities, default=priority))
         }
         if (self._contested and policy.reclaim) and any(
-            queue.slots and queue.spec.reclaimable and queue.excess(tuple(queue.held.items())) > 0
-            for queue in queues
+            queue.slots and queue.spec.reclaimable and queue.excess(tuple(queue.held.items())) > 0 for queue in queues
         ):
             claimants.update(
                 queue
@@ -154,9 +149,7 @@ class Round:
             )
         return claimants
 
-    def turn(
-        self, trial: Trial, line: Line, order: Order, due_only: bool, evicting: bool = True
-    ) -> Plan | None:
+    def turn(self, trial: Trial, line: Line, order: Order, due_only: bool, evicting: bool = True) -> Plan | None:
         most = PLENTY
         if due_only:
             most, resource = line.queue.within_deserved(line.shape.amounts)
@@ -206,18 +199,16 @@ class Round:
         return headroom
 
     def _passes_target(self, line: Line) -> bool:
-        return self._queues.headroom(
-            line.queue, line.ask
-        ).tasks >= line.least and self.reservation().lets_pass(line.ask)
+        return self._queues.headroom(line.queue, line.ask).tasks >= line.least and self.reservation().lets_pass(
+            line.ask
+        )
 
     def _turn_size(self, line: Line) -> int:
         waiting = line.members[line.heap[0]]
         if line.gang or waiting == 1:
             return line.least
         totals = self._queues.totals
-        share = max(
-            [amount / (totals.get(resource) or 1) for resource, amount in line.shape.amounts], default=0
-        )
+        share = max([amount / (totals.get(resource) or 1) for resource, amount in line.shape.amounts], default=0)
         return max(1, min(waiting, MAX_STEPS, int(_TURN_SHARE / share) if share else 16))
 
     def _place(self, trial: Trial, line: Line, most: int) -> Plan | Blocked:
@@ -246,9 +237,7 @@ class Round:
 
     def _out_of_room(self) -> Blocked:
         usable = self._cluster.eligible.up()
-        self._most_free = {
-            name: int(self._nodes.free[name].max(where=usable, initial=0)) for name in ("cpus", "mem")
-        }
+        self._most_free = {name: int(self._nodes.free[name].max(where=usable, initial=0)) for name in ("cpus", "mem")}
         lines = self._cluster.lines
         self._is_full = not (self._claimants or self._rehearsal or lines.best_effort) and (
             self._least_millicpus > self._most_free["cpus"] or not any(map(self._might_fit, lines.shapes))
@@ -292,11 +281,7 @@ class Round:
 
     def _rows_open_to(self, line: Line, rights: Rights) -> Mask:
         rows = np.ones(len(self._nodes.hosts), bool)
-        if (
-            self.target
-            and self.target is not line
-            and not (reservation := self.reservation()).lets_pass(line.ask)
-        ):
+        if self.target and self.target is not line and not (reservation := self.reservation()).lets_pass(line.ask):
             # Locks may last for ever, so at first they do not bar a queue from what it is due.
             is_new_lock = reservation.start_at is None and self.target.since > self._patient_since
             rows[reservation.rows] = is_new_lock and bool(rights.priority or rights.debtors)
@@ -318,11 +303,7 @@ class Round:
         rivalry = line.account, line.shape.where, bool(line.shape.milligpus)
         if not self._is_unstarted(line):
             self._outrun.add(rivalry)  # The user's later jobs do not get to reserve against this one.
-        elif (
-            line.shape.best_effort
-            or blocked.reason in ("queue-order", "cap-reserved")
-            or not self._policy.reserve
-        ):
+        elif line.shape.best_effort or blocked.reason in ("queue-order", "cap-reserved") or not self._policy.reserve:
             pass
         elif blocked.headroom and blocked.headroom.queue and self._has_earned(line):
             if self._queues.headroom(
@@ -352,10 +333,7 @@ class Round:
     def ever_fits(self, line: Line) -> bool:
         if line.fits_at[0] != self._nodes.version:
             counts = placement.counts_for(self._cluster, line, when_empty=True)
-            line.fits_at = (
-                self._nodes.version,
-                placement.most_at_once(self._cluster, line, counts) >= line.least,
-            )
+            line.fits_at = (self._nodes.version, placement.most_at_once(self._cluster, line, counts) >= line.least)
         return line.fits_at[1]
 
     def _start(self, line: Line, plan: Plan) -> None:

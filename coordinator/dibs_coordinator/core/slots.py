@@ -9,9 +9,7 @@ from dibs_coordinator.core.trial import Placement
 from dibs_shared.link import LEASE_SECONDS, Evict, Recall
 
 
-def open_slots(
-    cluster: Cluster, job: Job, placements: list[Placement], immune: bool = False
-) -> list[Occupancy]:
+def open_slots(cluster: Cluster, job: Job, placements: list[Placement], immune: bool = False) -> list[Occupancy]:
     """Gives each placement, which has taken its room, a slot and the job's next tasks."""
     ask, hosts, effects, now = job.ask, cluster.nodes.hosts, cluster.effects, cluster.now
     depth, opened = cluster.pace.depth(job, now), []
@@ -19,9 +17,7 @@ def open_slots(
     cluster.queues.charge(ask, len(placements), now)
     for row, limits in placements:
         cluster.last_id += 1
-        slot = effects.slots[cluster.last_id] = Slot(
-            cluster.last_id, hosts[row].record.name, ask, limits, ends_by
-        )
+        slot = effects.slots[cluster.last_id] = Slot(cluster.last_id, hosts[row].record.name, ask, limits, ends_by)
         slot.immune = immune
         occupancy = index_slot(cluster, slot, row)
         index_lease(cluster, cluster.take_waiting(job.id, slot.id, 1), occupancy)
@@ -106,15 +102,11 @@ def _defer(cluster: Cluster, job: Job, opened: list[Occupancy]) -> None:
     for queue in cluster.queues.by_name[ask.queue].path:
         for resource, _ in ask.shape.amounts:
             if resource in queue.cap:
-                leaving = [
-                    s for s in cluster.leaving.values() if queue in cluster.queues.by_name[s.ask.queue].path
-                ]
+                leaving = [s for s in cluster.leaving.values() if queue in cluster.queues.by_name[s.ask.queue].path]
                 in_use = sum(dict(slot.ask.shape.amounts).get(resource, 0) for slot in leaving)
                 if queue.held[resource] + queue.lent[resource] + in_use > queue.cap[resource]:
                     under_caps += [slot.id for slot in leaving]
-    waits = [
-        under_caps + nodes.obstacles(nodes.rows[one.slot.node], ask.shape, one.slot.limits) for one in opened
-    ]
+    waits = [under_caps + nodes.obstacles(nodes.rows[one.slot.node], ask.shape, one.slot.limits) for one in opened]
     with_gang = bool(job.gang) and (
         any(waits) or any(one.slot.deferred is not None for one in cluster.slots_of(job.id))
     )
@@ -132,8 +124,7 @@ def bind_deferred(cluster: Cluster) -> None:
     blocked = {
         id
         for id, one in cluster.deferred.items()
-        if any(other in cluster.slots for other in one.slot.deferred or ())
-        or not cluster.host_of(one.slot).connected
+        if any(other in cluster.slots for other in one.slot.deferred or ()) or not cluster.host_of(one.slot).connected
     }
     blocked_jobs = {cluster.deferred[id].first.job for id in blocked}
     for id, occupancy in list(cluster.deferred.items()):
@@ -206,10 +197,7 @@ def evict(cluster: Cluster, slot: Slot, eviction: Eviction) -> None:
     _give_up_room(cluster, slot)
     slot.eviction, slot.ends_by = eviction, now + slot.ask.grace
     cluster.leaving[slot.id] = cluster.host_of(slot).leaving[slot.id] = slot
-    if (
-        cluster.pace.depth(cluster.jobs[occupancy.first.job], now) > 1
-        and now - occupancy.progress_at < LEASE_SECONDS
-    ):
+    if cluster.pace.depth(cluster.jobs[occupancy.first.job], now) > 1 and now - occupancy.progress_at < LEASE_SECONDS:
         cluster.evict_at[slot.id] = now + LEASE_SECONDS
         cluster.wake(now + LEASE_SECONDS)
     recall(cluster, occupancy)

@@ -32,9 +32,7 @@ class Rights:
         # Priority evicts only to start a job, or a gang's minimum; never for a gang's extra ranks.
         evicts = evicts and not (cluster.jobs[line.head].gang and (not line.gang or line.gang.joins))
         self.priority = (
-            evicts
-            and policy.preempt
-            and ask.priority > max(0, min(queue.running_priorities, default=ask.priority))
+            evicts and policy.preempt and ask.priority > max(0, min(queue.running_priorities, default=ask.priority))
         )
         self.debtors: dict[Queue, list[Queue]] = {}  # Each with its path up to the fork.
         if evicts and policy.reclaim and self._is_due(queue):
@@ -58,9 +56,7 @@ class Rights:
         for queue in sorted(self.debtors, key=lambda queue: -queue.excess(line.shape.amounts)):
             slots += sorted(queue.slots.values(), key=_priority, reverse=True)[::-1]
         if self.priority:
-            lower = [
-                slot for slot in reversed(line.queue.slots.values()) if _priority(slot) < line.ask.priority
-            ]
+            lower = [slot for slot in reversed(line.queue.slots.values()) if _priority(slot) < line.ask.priority]
             slots += sorted(lower, key=_priority)
         return slots
 
@@ -107,9 +103,7 @@ class Rights:
         """Its queue must be above its due, all the way up, in something that it holds and the claimant lacks."""
         nodes, amounts = self._cluster.nodes, self._line.shape.amounts
         row = nodes.rows[slot.node]
-        lacking = {
-            name for name, amount in amounts if nodes.free_on(row, name) < self._unit * amount
-        } or dict(amounts)
+        lacking = {name for name, amount in amounts if nodes.free_on(row, name) < self._unit * amount} or dict(amounts)
         contested = tuple(pair for pair in queue.counted(slot.ask.shape.amounts) if pair[0] in lacking)
         return min(above.excess(contested) for above in self.debtors[queue])
 

@@ -55,11 +55,7 @@ class Explainer:
                 outcome = self._round.plan(trial, line, line.least, evicting=False)
             self._by_line[line] = _in_words(cluster, self._round, line, outcome)
         reason, message = self._by_line[line]
-        return (
-            ("evicted", f"Job {job.evicted_by} displaced it. {message}")
-            if job.evicted_by
-            else (reason, message)
-        )
+        return ("evicted", f"Job {job.evicted_by} displaced it. {message}") if job.evicted_by else (reason, message)
 
     def refusals(self, job: Job) -> dict[str, list[str]]:
         line, hosts = self._cluster.lines.by_job.get(job.id), self._cluster.nodes.hosts
@@ -78,9 +74,7 @@ def _why_not_in_line(cluster: Cluster, job: Job) -> tuple[str, str]:
     if job.id in cluster.waiting:
         return "array-limit", f"It runs {count_of(job.at_once, 'task')} at a time."
     slots = [one.slot for one in cluster.slots_of(job.id)]
-    if victims := {
-        cluster.slots[id].first.job for slot in slots for id in slot.deferred or () if id in cluster.slots
-    }:
+    if victims := {cluster.slots[id].first.job for slot in slots for id in slot.deferred or () if id in cluster.slots}:
         return (
             "preempting",
             f"It starts once {_jobs(sorted(victims), len(victims))} {'has' if len(victims) == 1 else 'have'} made room.",
@@ -102,18 +96,13 @@ def _refusals(cluster: Cluster, line: Line) -> dict[str, Column]:
 
     def note_each(reasons: dict[int, str | None]) -> None:
         for reason in dict.fromkeys(reasons.values()):
-            note(
-                reason or "",
-                np.isin(np.arange(len(left)), [row for row in reasons if reasons[row] == reason]),
-            )
+            note(reason or "", np.isin(np.arange(len(left)), [row for row in reasons if reasons[row] == reason]))
 
     unmatched = (~cluster.eligible.matching(shape.where)).nonzero()[0].tolist()
     note_each({row: filters.first_refusal(nodes.hosts[row].record, shape.where) for row in unmatched})
     for _, counts in nodes.counts_by_resource(shape, when_empty=True):
         note("too-small", counts < unit)
-    note_each(
-        {row: nodes.refusal(nodes.hosts[row]) for row in (~cluster.eligible.up()).nonzero()[0].tolist()}
-    )
+    note_each({row: nodes.refusal(nodes.hosts[row]) for row in (~cluster.eligible.up()).nonzero()[0].tolist()})
     for resource, counts in nodes.counts_by_resource(shape):
         note(resource, counts < unit)
     return found
@@ -125,29 +114,19 @@ def _in_words(cluster: Cluster, round: Round, line: Line, outcome: Plan | Blocke
     if cluster.paused:
         return "paused", "`dibs down` is stopping the cluster."
     if isinstance(outcome, Plan) or outcome.reason in ("queue-order", "cap-reserved"):
-        return (
-            "in-line",
-            "There is room for it, but an earlier job has first call on what its queue may hold.",
-        )
+        return ("in-line", "There is room for it, but an earlier job has first call on what its queue may hold.")
     if outcome.reason == "reserved" and round.target:
         return "reserved", f"The room that it could use is kept for job {round.target.head}."
     counts = {reason: len(rows) for reason, rows in _refusals(cluster, line).items()}
     fitting = placement.most_at_once(cluster, line, placement.counts_for(cluster, line))
-    if (
-        (headroom := outcome.headroom)
-        and headroom.queue
-        and (fitting >= line.least or not headroom.guarantees)
-    ):
+    if (headroom := outcome.headroom) and headroom.queue and (fitting >= line.least or not headroom.guarantees):
         queue, resource = headroom.queue, headroom.resource
         needs = describe_amount(resource, line.least * dict(line.shape.amounts)[resource])
         if headroom.guarantees:
             return "guarantee", f"It needs {needs}, but what is free is guaranteed to other queues."
         cap, held = queue.cap[resource], queue.held[resource] + queue.lent[resource]
         if resource in cluster.nodes.pools and queue is cluster.queues.root:
-            return (
-                resource,
-                f"It needs {needs}, but {held / 1000:g} of the cluster's {cap / 1000:g} are taken.",
-            )
+            return (resource, f"It needs {needs}, but {held / 1000:g} of the cluster's {cap / 1000:g} are taken.")
         limit = f"queue {queue.name} is capped at {describe_amount(resource, cap)}"
         return "queue-cap", f"It needs {needs}, but {limit} and holds {describe_amount(resource, held)}."
 
@@ -159,10 +138,7 @@ def _in_words(cluster: Cluster, round: Round, line: Line, outcome: Plan | Blocke
         needs = f"It needs {line.least} tasks at once{where}, each with {each}; there is room for {fitting}."
     total = len(cluster.nodes.hosts)
     found = [f"{total - sum(counts.values())} with room"] * (sum(counts.values()) < total)
-    found += [
-        f"{count} {_WORDING.get(reason, f'with too little free {reason}')}"
-        for reason, count in counts.items()
-    ]
+    found += [f"{count} {_WORDING.get(reason, f'with too little free {reason}')}" for reason, count in counts.items()]
     message = f"{needs} Of {count_of(total, 'node')}: {', '.join(found)}."
     if line.least > 1 and not round.ever_fits(line):
         return "too-small", f"{message} It would not fit even if the nodes that are up were empty."
@@ -171,13 +147,8 @@ def _in_words(cluster: Cluster, round: Round, line: Line, outcome: Plan | Blocke
     reason = max(counts, key=lambda reason: (reason not in never, counts[reason]), default="gang")
     due, resource = line.queue.within_deserved(line.shape.amounts)
     if due < line.least and round.ever_fits(line):
-        holds, deserved = (
-            describe_amount(resource, of[resource]) for of in (line.queue.held, line.queue.deserved)
-        )
-        return (
-            "share",
-            f"{message} Queue {line.queue.name} holds {holds} and is due {deserved}, so others go first.",
-        )
+        holds, deserved = (describe_amount(resource, of[resource]) for of in (line.queue.held, line.queue.deserved))
+        return ("share", f"{message} Queue {line.queue.name} holds {holds} and is due {deserved}, so others go first.")
     return reason, message
 
 
@@ -232,12 +203,8 @@ def _supposing(cluster: Cluster, job: Job) -> Iterator[Line]:
 
 def dry_run(cluster: Cluster, job: Job, spec: JobSpec, is_admin: bool) -> Why:
     if job.held or any(parent in cluster.jobs for parent, _ in job.dependencies):
-        reason, what = (
-            ("held", "be held") if job.held else ("dependency", "wait for the jobs that it depends on")
-        )
-        return Why(
-            id=None, state=State.PENDING, reason=reason, message=f"It would {what}.", text=f"It would {what}."
-        )
+        reason, what = ("held", "be held") if job.held else ("dependency", "wait for the jobs that it depends on")
+        return Why(id=None, state=State.PENDING, reason=reason, message=f"It would {what}.", text=f"It would {what}.")
     with _supposing(cluster, job) as line:
         why = _explain(cluster, job, line, spec, is_admin)
     return structs.replace(
@@ -250,9 +217,7 @@ def explain(cluster: Cluster, job: Job, spec: JobSpec, is_admin: bool) -> Why:
     line, state = cluster.lines.by_job.get(job.id), cluster.chance.getstate()
     if line is None:
         reason, message = _why_not_in_line(cluster, job)
-        why = Why(
-            id=job.id, state=State.HELD if reason == "held" else State.PENDING, reason=reason, message=message
-        )
+        why = Why(id=job.id, state=State.HELD if reason == "held" else State.PENDING, reason=reason, message=message)
     else:
         why = _explain(cluster, job, line, spec, is_admin)
         cluster.chance.setstate(state)
@@ -260,9 +225,7 @@ def explain(cluster: Cluster, job: Job, spec: JobSpec, is_admin: bool) -> Why:
         why.reason, why.message = "evicted", f"Job {job.evicted_by} displaced it. {why.message}"
     opening = f"Job {job.id} has waited {format_duration(round(max(0, cluster.now - job.submitted_at)))}."
     if job.id in cluster.leases_of and job.id in cluster.waiting:
-        opening = (
-            f"Job {job.id} is running, and has {count_of(cluster.waiting[job.id].tasks, 'task')} waiting."
-        )
+        opening = f"Job {job.id} is running, and has {count_of(cluster.waiting[job.id].tasks, 'task')} waiting."
     return structs.replace(why, text=_tell(why, opening, f"dibs update {job.id}", cluster.now))
 
 
@@ -300,9 +263,7 @@ def _explain(cluster: Cluster, job: Job, line: Line, spec: JobSpec, is_admin: bo
         why.start_at = Reservation(cluster, line).start_at
     if job.id not in cluster.leases_of:
         candidates = list(_candidates(cluster, line, spec, reservation))
-        why.changes = [change for change in candidates if _would_start(cluster, job, spec, change, is_admin)][
-            :3
-        ]
+        why.changes = [change for change in candidates if _would_start(cluster, job, spec, change, is_admin)][:3]
     return why
 
 
@@ -313,30 +274,20 @@ def _candidates(
     nodes, shape = cluster.nodes, line.shape
     if reservation and reservation.job != line.head:
         start_at = reservation.start_at
-        seconds = (
-            parse_duration(cluster.policy.lend)
-            if start_at is None
-            else start_at - cluster.now - line.ask.grace
-        )
+        seconds = parse_duration(cluster.policy.lend) if start_at is None else start_at - cluster.now - line.ask.grace
         if 60 <= seconds < (line.ask.time or seconds + 1) + 1:
             # With a little slack, so that it still holds when the user has typed it.
             yield {"time": format_duration(seconds if start_at is None else max(1, seconds // 60 - 1) * 60)}
     headroom = cluster.queues.headroom(line.queue, line.ask)
     if (
         spec.tasks
-        and (
-            fitting := min(
-                headroom.tasks, placement.most_at_once(cluster, line, placement.counts_for(cluster, line))
-            )
-        )
+        and (fitting := min(headroom.tasks, placement.most_at_once(cluster, line, placement.counts_for(cluster, line))))
         > 0
     ):
         yield {"tasks": fitting} | ({"min_tasks": fitting} if spec.min_tasks else {})
     usable, by_resource = cluster.eligible.usable(shape.where), dict(nodes.counts_by_resource(shape))
     for resource, asked in shape.amounts:
-        others_fit = np.all(
-            [usable, *(counts > 0 for name, counts in by_resource.items() if name != resource)], axis=0
-        )
+        others_fit = np.all([usable, *(counts > 0 for name, counts in by_resource.items() if name != resource)], axis=0)
         most = int(nodes.free[resource].max(where=others_fit, initial=0))
         if headroom.queue and headroom.resource == resource and not headroom.guarantees:
             most = min(most, (headroom.queue.cap[resource] - headroom.queue.held[resource]) // line.least)
@@ -369,9 +320,7 @@ def _tell(why: Why, opening: str, how: str, now: float) -> str:
         place = f"Ahead of it: {_jobs(why.ahead, why.ahead_count)}." if why.ahead else "It is first in line."
         wait = why.start_at is not None and format_duration(round(max(1, why.start_at - now)))
         if why.nodes and wait:
-            place += (
-                f" It should start within {wait}, on {_some(why.nodes)}, as running tasks reach their limits."
-            )
+            place += f" It should start within {wait}, on {_some(why.nodes)}, as running tasks reach their limits."
         elif why.nodes:
             place += f" It has locked {_some(why.nodes)}, where tasks have no time limit, so its start is not known."
         elif wait:
@@ -389,7 +338,6 @@ def _jobs(ids: list[int], count: int) -> str:
 
 
 def _some(nodes: list[str]) -> str:
-    return (
-        f"node{'s' * (len(nodes) > 1)} {', '.join(nodes[:_NAMED])}"
-        + f" and {len(nodes) - _NAMED} more" * (len(nodes) > _NAMED)
+    return f"node{'s' * (len(nodes) > 1)} {', '.join(nodes[:_NAMED])}" + f" and {len(nodes) - _NAMED} more" * (
+        len(nodes) > _NAMED
     )

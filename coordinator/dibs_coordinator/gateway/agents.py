@@ -69,9 +69,7 @@ class Agents:
             del agent.questions[number]
 
     async def serve(self, request: web.Request) -> web.WebSocketResponse:
-        socket = web.WebSocketResponse(
-            heartbeat=HEARTBEAT_SECONDS, max_msg_size=_MAX_MESSAGE_BYTES, compress=False
-        )
+        socket = web.WebSocketResponse(heartbeat=HEARTBEAT_SECONDS, max_msg_size=_MAX_MESSAGE_BYTES, compress=False)
         await socket.prepare(request)
         agent = AgentLink(socket)
         try:
@@ -115,9 +113,7 @@ class Agents:
         coordinator.apply(events.NodeConnected(Node(hello.name, hello.journal, hello.boot, hello.hardware)))
         coordinator.apply(events.NodeMeasured(hello.name, hello.usage))
         agent.name, coordinator.links[hello.name] = hello.name, agent
-        coordinator.send_after_commit(
-            agent, link.Welcome(coordinator.store.cluster_id, coordinator.cluster.last_id)
-        )
+        coordinator.send_after_commit(agent, link.Welcome(coordinator.store.cluster_id, coordinator.cluster.last_id))
         log.info("Node %s connected", agent.name)
 
     def _receive(self, agent: AgentLink, message: link.FromAgent) -> None:

@@ -33,9 +33,7 @@ def caller(request: web.Request) -> str:
     _, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     if uid != os.geteuid():
         owner = _name_of(os.geteuid())
-        raise Denied(
-            f"This is the personal cluster of {owner}. Unset DIBS_HOME and DIBS_URL to use your own."
-        )
+        raise Denied(f"This is the personal cluster of {owner}. Unset DIBS_HOME and DIBS_URL to use your own.")
     return _name_of(uid)
 
 
@@ -63,6 +61,4 @@ async def answer_errors_and_check_caller(request: web.Request, handler: Handler)
     except DibsError as error:
         return reply(request, Problem(type(error).__name__, str(error)), error.http_status)
     except web.HTTPClientError as error:
-        return reply(
-            request, Problem("BadInput", f"{request.method} {request.path}: {error.text}"), error.status
-        )
+        return reply(request, Problem("BadInput", f"{request.method} {request.path}: {error.text}"), error.status)

@@ -14,11 +14,7 @@ _AS_SET = [
 
 
 def _plain(amounts: Mapping[str, float], with_zeros: bool = True) -> dict[str, float]:
-    return {
-        name: plain_amount(name, round(amount))
-        for name, amount in sorted(amounts.items())
-        if amount or with_zeros
-    }
+    return {name: plain_amount(name, round(amount)) for name, amount in sorted(amounts.items()) if amount or with_zeros}
 
 
 def nodes(cluster: Cluster) -> list[NodeInfo]:

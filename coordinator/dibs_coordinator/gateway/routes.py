@@ -36,16 +36,12 @@ class Api:
             web.get("/healthz", self.health),
             web.get("/v1/nodes", self.nodes),
             *(
-                web.post(
-                    f"/v1/nodes/{{name}}/{verb}", self._administer(getattr(administration, f"{verb}_node"))
-                )
+                web.post(f"/v1/nodes/{{name}}/{verb}", self._administer(getattr(administration, f"{verb}_node")))
                 for verb in ("label", "drain", "resume", "remove")
             ),
             web.get("/v1/queues", self.queues),
             *(
-                web.post(
-                    f"/v1/queues/{{name}}/{verb}", self._administer(getattr(administration, f"{verb}_queue"))
-                )
+                web.post(f"/v1/queues/{{name}}/{verb}", self._administer(getattr(administration, f"{verb}_queue")))
                 for verb in ("create", "set", "open", "close", "delete")
             ),
             web.get("/v1/policy", self.policy),
@@ -68,10 +64,7 @@ class Api:
         ]
 
     def _change(
-        self,
-        operation: Callable[[Coordinator, str, Any], list[int]],
-        kind: type[api.Request],
-        recalls: bool = False,
+        self, operation: Callable[[Coordinator, str, Any], list[int]], kind: type[api.Request], recalls: bool = False
     ) -> Handler:
         coordinator = self._coordinator
 
@@ -207,6 +200,4 @@ class Api:
         return reply(request, await self._streams.output(request.match_info["id"], body.cursor, body.follow))
 
     async def input(self, request: web.Request) -> web.Response:
-        return reply(
-            request, await self._streams.input(request.match_info["id"], await read(request, api.Input))
-        )
+        return reply(request, await self._streams.input(request.match_info["id"], await read(request, api.Input)))

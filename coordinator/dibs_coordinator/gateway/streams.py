@@ -69,12 +69,8 @@ class Streams:
         unread = range(max(wanted.start, cursor.position), stop)
         first_attempt = cursor.attempt if unread.start == cursor.position else 0
         sources = [
-            _Source(
-                one.position, one.attempt, one.node, one.output_offset, (one.stdout_bytes, one.stderr_bytes)
-            )
-            for one in self._coordinator.history.attempts_with_output(
-                job, unread, first_attempt, _ATTEMPTS_PER_READ
-            )
+            _Source(one.position, one.attempt, one.node, one.output_offset, (one.stdout_bytes, one.stderr_bytes))
+            for one in self._coordinator.history.attempts_with_output(job, unread, first_attempt, _ATTEMPTS_PER_READ)
         ]
         for span in spans:
             if span.started_at is not None and span.first in unread:
@@ -100,9 +96,7 @@ class Streams:
         pieces = [
             piece
             for source in sources
-            for piece in _pieces(
-                job, spec, source, (cursor.stdout, cursor.stderr) if source is sources[0] else (0, 0)
-            )
+            for piece in _pieces(job, spec, source, (cursor.stdout, cursor.stderr) if source is sources[0] else (0, 0))
         ]
         answer = await self._agents.ask(last.node, partial(link.Read, pieces=pieces))
         if answer.error:
@@ -139,11 +133,7 @@ class Streams:
                         if span.started_at is not None:
                             slot = coordinator.cluster.slot_of(span).slot
                             feed = partial(
-                                link.Feed,
-                                slot=slot.id,
-                                lease=span.id,
-                                offset=request.offset,
-                                data=request.data,
+                                link.Feed, slot=slot.id, lease=span.id, offset=request.offset, data=request.data
                             )
                             with suppress(Unreachable):
                                 error = (await self._agents.ask(slot.node, feed)).error

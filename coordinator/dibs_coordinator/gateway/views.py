@@ -24,11 +24,7 @@ class Views:
     def __init__(self, coordinator: Coordinator) -> None:
         coordinator.flush()
         coordinator.cluster.now = time.time()
-        self._coordinator, self._cluster, self._history = (
-            coordinator,
-            coordinator.cluster,
-            coordinator.history,
-        )
+        self._coordinator, self._cluster, self._history = (coordinator, coordinator.cluster, coordinator.history)
         self._explainer = Explainer(coordinator.cluster)
 
     def info(self, target: Target) -> JobInfo:
@@ -64,13 +60,7 @@ class Views:
         else:
             reason, exit_code, message = None, 0 if state is State.SUCCEEDED else None, ""
         times = {"started_at": job.started_at, "ended_at": job.ended_at}
-        return {
-            "state": state,
-            "reason": reason,
-            "message": message,
-            "exit_code": exit_code,
-            "counts": counts,
-        } | times
+        return {"state": state, "reason": reason, "message": message, "exit_code": exit_code, "counts": counts} | times
 
     def _of_task(self, job: Job, spec: JobSpec, position: int) -> dict[str, Any]:
         fields: dict[str, Any] = dict.fromkeys(("reason", "exit_code", "started_at", "ended_at"))
@@ -84,10 +74,7 @@ class Views:
             state = self._history.never_ran(job.id, range(position, position + 1))[0].state
             fields |= {"state": state, "message": "It never started."}
             fields["reason"] = "dependency" if state is State.FAILED else None
-        return fields | {
-            "task": spec.indices.index_at(position),
-            "counts": _NO_TASKS | {fields["state"].value: 1},
-        }
+        return fields | {"task": spec.indices.index_at(position), "counts": _NO_TASKS | {fields["state"].value: 1}}
 
     def _running(self, target: Target) -> list[Span]:
         leases = self._cluster.leases_of.get(target.job.id, {}).values()
@@ -101,11 +88,7 @@ class Views:
                 return State.RUNNING, "evicting", slot.eviction.message
             if not cluster.host_of(slot).connected:
                 node = slot.node
-                return (
-                    State.RUNNING,
-                    "node-silent",
-                    f"Node {node} is not answering. Its tasks go on meanwhile.",
-                )
+                return (State.RUNNING, "node-silent", f"Node {node} is not answering. Its tasks go on meanwhile.")
         if running and job.cancelling:
             return State.RUNNING, "cancelling", "It ends when all its processes have."
         if running:
@@ -154,9 +137,7 @@ class Views:
             why = explain(self._cluster, job, spec_of(self._coordinator, job.id), IS_ADMIN)
             why.state = info.state
             return why
-        state = {State.RUNNING: "is running", State.CANCELLED: "was cancelled"}.get(
-            info.state, f"has {info.state}"
-        )
+        state = {State.RUNNING: "is running", State.CANCELLED: "was cancelled"}.get(info.state, f"has {info.state}")
         text = f"Job {job.id} is not waiting: it {state}. {info.message}".strip()
         return Why(id=job.id, state=info.state, reason=info.reason, message=info.message, text=text)
 
@@ -169,7 +150,5 @@ _SHOWN_AS_GIVEN = [
 
 
 def _ended(spec: JobSpec, attempt: Attempt) -> AttemptInfo:
-    shared = {
-        name: value for name, value in attempt._asdict().items() if name in AttemptInfo.__struct_fields__
-    }
+    shared = {name: value for name, value in attempt._asdict().items() if name in AttemptInfo.__struct_fields__}
     return AttemptInfo(task=spec.indices.index_at(attempt.position), **shared)

@@ -30,9 +30,7 @@ def set_queue(coordinator: Coordinator, name: str, options: Options) -> None:
 
 
 def close_queue(coordinator: Coordinator, name: str, options: Options) -> None:
-    coordinator.apply(
-        events.QueuesChanged([structs.replace(find_queue(coordinator.cluster, name).spec, closed=True)])
-    )
+    coordinator.apply(events.QueuesChanged([structs.replace(find_queue(coordinator.cluster, name).spec, closed=True)]))
 
 
 def open_queue(coordinator: Coordinator, name: str, options: Options) -> None:
@@ -62,9 +60,7 @@ def label_node(coordinator: Coordinator, name: str, options: Options) -> None:
     old, change = find_node(coordinator, name).record.settings, NODE_CHANGES.read_all(options)
     gone = change.get("remove", [])
     if missing := set(gone) - {*old.labels, *old.taints, *old.resources}:
-        raise BadInput(
-            f"--remove: node {name} has no {min(missing)}. `dibs node show {name}` lists what it has."
-        )
+        raise BadInput(f"--remove: node {name} has no {min(missing)}. `dibs node show {name}` lists what it has.")
     settings = structs.replace(
         old,
         labels={k: v for k, v in old.labels.items() if k not in gone} | change.get("labels", {}),

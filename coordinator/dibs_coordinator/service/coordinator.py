@@ -101,18 +101,14 @@ class Coordinator:
         if self.cluster.round_due:
             self._expect_commit()
         elif self.cluster.wake_at < NEVER:
-            self._alarm = self._loop.call_later(
-                self.cluster.wake_at - time.time() + 0.002, self._expect_commit
-            )
+            self._alarm = self._loop.call_later(self.cluster.wake_at - time.time() + 0.002, self._expect_commit)
 
     def _bind(self, slot: Slot, spans: list[Span]) -> Bind:
         bind = Bind(slot.id, slot.limits, [], {})
         for span in spans:
             spec, environment = self.store.spec(span.job)
             lines = self.store.lines(span.job, span.first, span.stop)
-            lease = Lease(
-                span.id, span.job, span.first, span.stop, span.attempt, Raw(spec), environment, lines
-            )
+            lease = Lease(span.id, span.job, span.first, span.stop, span.attempt, Raw(spec), environment, lines)
             if gang := self.cluster.jobs[span.job].gang:
                 lease.rendezvous, lease.local_rank = gang.rendezvous, span.local_rank
             bind.leases.append(lease)
@@ -142,9 +138,7 @@ class Coordinator:
             failure: DibsError = self.store.failure("write to", error)
             log.error("%s", failure)
         else:
-            failure = DibsError(
-                f"The coordinator hit a bug ({error!r}) and changed nothing. Its log has more."
-            )
+            failure = DibsError(f"The coordinator hit a bug ({error!r}) and changed nothing. Its log has more.")
             log.exception("Going back to the last commit")
         try:
             self.store.roll_back()

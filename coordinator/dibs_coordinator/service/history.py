@@ -33,18 +33,14 @@ class History:
         return [decode_job(record) for (record,) in self._db.execute(query, [*values, listing.limit])]
 
     def dependents(self, job: int) -> list[int]:
-        return [
-            child for (child,) in self._db.execute("SELECT child FROM dependencies WHERE parent = ?", (job,))
-        ]
+        return [child for (child,) in self._db.execute("SELECT child FROM dependencies WHERE parent = ?", (job,))]
 
     def attempts(self, job: int, positions: range, limit: int, where: str = "TRUE") -> list[Attempt]:
         query = f"SELECT * FROM attempts WHERE {_WITHIN} AND {where} ORDER BY position, attempt LIMIT ?"
         rows = self._db.execute(query, (job, positions.start, positions.stop, limit))
         return [Attempt(*row[:4], State(row[4]), *row[5:]) for row in rows]  # type: ignore[call-arg]
 
-    def attempts_with_output(
-        self, job: int, positions: range, first_attempt: int, limit: int
-    ) -> list[Attempt]:
+    def attempts_with_output(self, job: int, positions: range, first_attempt: int, limit: int) -> list[Attempt]:
         has_output = "coalesce(stdout_bytes + stderr_bytes, started_at IS NOT NULL)"
         is_unread = f"(position > {positions.start} OR attempt >= {first_attempt})"
         return self.attempts(job, positions, limit, f"{has_output} AND {is_unread}")
@@ -55,9 +51,7 @@ class History:
     def failed_attempts(self, job: Job, limit: int) -> list[Attempt]:
         if not job.failure:
             return []
-        return self.attempts(
-            job.id, range(job.failure.position, job.size), limit, "final AND state = 'failed'"
-        )
+        return self.attempts(job.id, range(job.failure.position, job.size), limit, "final AND state = 'failed'")
 
     def never_ran(self, job: int, positions: range) -> list[Finished]:
         query = "SELECT * FROM never_ran WHERE job = ? AND stop > ? AND first < ?"
@@ -68,9 +62,7 @@ class History:
         """Marks the ended tasks among these as no longer final. Returns them, and the lowest failure left."""
         condition = f"{_WITHIN} AND final" + " AND state = 'failed'" * only_failed
         values = job.id, positions.start, positions.stop
-        rows = self._db.execute(
-            f"SELECT position, attempt, state FROM attempts WHERE {condition} ORDER BY 1", values
-        )
+        rows = self._db.execute(f"SELECT position, attempt, state FROM attempts WHERE {condition} ORDER BY 1", values)
         reopened = list(_runs(job.id, rows))
         self._db.execute(f"UPDATE attempts SET final = FALSE WHERE {condition}", values)
 
@@ -86,9 +78,7 @@ class History:
         failure = job.failure
         if failure and failure.position in positions:
             left = [(a.position, a.reason, a.exit_code, a.message) for a in self.failed_attempts(job, 1)]
-            unrun = [
-                tasks for tasks in self.never_ran(job.id, range(job.size)) if tasks.state is State.FAILED
-            ]
+            unrun = [tasks for tasks in self.never_ran(job.id, range(job.size)) if tasks.state is State.FAILED]
             left += [(tasks.first, "dependency", None, "A dependency was not met.") for tasks in unrun[:1]]
             failure = min(starmap(Failure, left), key=lambda one: one.position, default=None)
         return reopened, failure
@@ -100,9 +90,7 @@ _WITHIN = "job = ? AND position >= ? AND position < ?"
 def _source(selection: Selection, with_ended: bool) -> tuple[str, list[object]]:
     conditions = {"user = ?": selection.user, "name = ?": selection.name, "queue = ?": selection.queue}
     given = {condition: value for condition, value in conditions.items() if value is not None}
-    return " AND ".join(["jobs WHERE " + ("TRUE" if with_ended else "NOT ended"), *given]), list(
-        given.values()
-    )
+    return " AND ".join(["jobs WHERE " + ("TRUE" if with_ended else "NOT ended"), *given]), list(given.values())
 
 
 def _runs(job: int, rows: Iterator[tuple[int, int, str]]) -> Iterator[Finished]:

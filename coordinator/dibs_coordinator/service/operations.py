@@ -69,9 +69,7 @@ def _admit(coordinator: Coordinator, user: str, request: api.Submission) -> Admi
     """The jobs, the lines of those that have some, and how the jobs that they depend on have ended."""
     if len(request.jobs) > api.MAX_JOBS_PER_REQUEST:
         limit = f"{api.MAX_JOBS_PER_REQUEST:,}"
-        raise BadInput(
-            f"One request takes {limit} jobs, not {len(request.jobs):,}. Send several, or an array."
-        )
+        raise BadInput(f"One request takes {limit} jobs, not {len(request.jobs):,}. Send several, or an array.")
     check_variables(request.environment)
     admitter, now = Admitter(coordinator.cluster), time.time()
     jobs, lines, outcomes = [], {}, {}
@@ -109,9 +107,7 @@ def update(coordinator: Coordinator, user: str, request: api.Update) -> list[int
     for job, position in _select(coordinator, request):
         if position is not None:
             raise BadInput(f"Only whole jobs can be changed. Name the job: {job.id}.")
-        if job.id not in cluster.waiting or (
-            job.gang and (job.id in cluster.leases_of or job.unfinished < job.size)
-        ):
+        if job.id not in cluster.waiting or (job.gang and (job.id in cluster.leases_of or job.unfinished < job.size)):
             if request.ids:
                 raise Conflict(f"Only waiting work can be changed, and job {job.id} has started or ended.")
             continue
@@ -119,9 +115,7 @@ def update(coordinator: Coordinator, user: str, request: api.Update) -> list[int
         if bool(spec.tasks) != bool(job.gang):
             raise BadInput(f"Job {job.id} is not a gang, and cannot become one. Submit it again.")
         check_spec(spec)
-        updated.append(
-            (admitter.admit(job.id, spec, job.ask.user, IS_ADMIN, job.submitted_at, job.ask.queue), spec)
-        )
+        updated.append((admitter.admit(job.id, spec, job.ask.user, IS_ADMIN, job.submitted_at, job.ask.queue), spec))
     with coordinator.changing():
         for job, spec in updated:
             coordinator.apply(Updated(job))
@@ -200,9 +194,7 @@ def requeue(coordinator: Coordinator, user: str, request: api.Requeue) -> list[i
         while due:
             job = coordinator.job(heappop(due))
             if job.id in wanted:
-                changed = _requeue(
-                    coordinator, job, [one.positions for one in wanted[job.id]], request.failed
-                )
+                changed = _requeue(coordinator, job, [one.positions for one in wanted[job.id]], request.failed)
             else:
                 queue = coordinator.cluster.queues.by_name.get(job.ask.queue)
                 if queue is None or queue.children:

@@ -132,21 +132,13 @@ class Store:
         self._save_records("slots", "id", effects.slots)
         self._save_records("nodes", "name", effects.nodes)
         self._save_records("queues", "name", effects.queues)
+        write("DELETE FROM past_use WHERE queue = ?", [(name,) for name, spec in effects.queues.items() if not spec])
         write(
-            "DELETE FROM past_use WHERE queue = ?",
-            [(name,) for name, spec in effects.queues.items() if not spec],
+            "REPLACE INTO past_use VALUES (?, ?, ?)", [(one.queue, one.user, _encode(one)) for one in effects.past_use]
         )
-        write(
-            "REPLACE INTO past_use VALUES (?, ?, ?)",
-            [(one.queue, one.user, _encode(one)) for one in effects.past_use],
-        )
-        write(
-            "REPLACE INTO meta VALUES ('policy', ?)", [(_encode(effects.policy),)] if effects.policy else []
-        )
+        write("REPLACE INTO meta VALUES ('policy', ?)", [(_encode(effects.policy),)] if effects.policy else [])
         write(_INSERT_ATTEMPT, effects.attempts)
-        write(
-            "UPDATE attempts SET final = FALSE WHERE job = ? AND attempt < ?", list(effects.regrouped.items())
-        )
+        write("UPDATE attempts SET final = FALSE WHERE job = ? AND attempt < ?", list(effects.regrouped.items()))
         write("INSERT INTO never_ran VALUES (?, ?, ?, ?, ?)", effects.never_ran)
 
     def _save_records(self, table: str, key: str, records: Mapping[Any, object]) -> None:
@@ -156,8 +148,7 @@ class Store:
                 [(name, _encode(record)) for name, record in records.items() if record],
             )
             self._write(
-                f"DELETE FROM {table} WHERE {key} = ?",
-                [(name,) for name, record in records.items() if not record],
+                f"DELETE FROM {table} WHERE {key} = ?", [(name,) for name, record in records.items() if not record]
             )
 
     def _write(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
@@ -182,9 +173,7 @@ class Store:
     def add_specs(self, specs: Iterable[tuple[Job, bytes]], environment: int) -> None:
         for job, spec in specs:
             self.db.execute("INSERT INTO specs VALUES (?, ?, ?)", (job.id, environment, spec))
-            self._write(
-                "INSERT OR IGNORE INTO dependencies VALUES (?, ?)", [(p, job.id) for p, _ in job.dependencies]
-            )
+            self._write("INSERT OR IGNORE INTO dependencies VALUES (?, ?)", [(p, job.id) for p, _ in job.dependencies])
 
     def replace_spec(self, job: int, spec: bytes) -> None:
         self.db.execute("UPDATE specs SET spec = ? WHERE job = ?", (spec, job))
@@ -194,9 +183,7 @@ class Store:
 
     def spec(self, job: int) -> tuple[bytes, int]:
         """The encoded spec, and the id of its environment."""
-        row: tuple[bytes, int] = self.db.execute(
-            "SELECT spec, environment FROM specs WHERE job = ?", (job,)
-        ).fetchone()
+        row: tuple[bytes, int] = self.db.execute("SELECT spec, environment FROM specs WHERE job = ?", (job,)).fetchone()
         return row
 
     def environment(self, id: int) -> bytes:

@@ -17,15 +17,7 @@ from dibs_coordinator.core.model import Job, Node, Slot, Span
 from dibs_coordinator.core.why import Explainer
 from dibs_shared import link
 from dibs_shared.errors import BadInput, DibsError
-from dibs_shared.scenario import (
-    MAX_JOBS,
-    MAX_NODES,
-    Happening,
-    Scenario,
-    SimulatedJobs,
-    SimulatedNodes,
-    Summary,
-)
+from dibs_shared.scenario import MAX_JOBS, MAX_NODES, Happening, Scenario, SimulatedJobs, SimulatedNodes, Summary
 from dibs_shared.settings import NodeSettings, Policy
 from dibs_shared.spec import JobSpec
 from dibs_shared.units import parse_duration, parse_size
@@ -139,10 +131,7 @@ class Simulation:
         admitter, made = Admitter(self.cluster), []
         runs = parse_duration(jobs.runs) if jobs.runs else NEVER
         try:
-            after = {
-                option: [id for other in names for id in self._ids(other)]
-                for option, names in jobs.after.items()
-            }
+            after = {option: [id for other in names for id in self._ids(other)] for option, names in jobs.after.items()}
             spec = structs.replace(jobs.spec, **after)
             # Whoever writes the scenario is the admin, except where a queue states a limit for its users.
             queue = self.cluster.queues.by_name.get(spec.queue)
@@ -156,9 +145,7 @@ class Simulation:
         for job in made:
             for known_as in {name, job.name}:
                 self._ids_by_name.setdefault(known_as, []).append(job.id)
-        outcomes = {
-            id: outcome for ids in after.values() for id in ids if (outcome := self.jobs[id].job.outcome)
-        }
+        outcomes = {id: outcome for ids in after.values() for id in ids if (outcome := self.jobs[id].job.outcome)}
         self.handle(events.Submitted(made, outcomes))
 
     def _ids(self, name: str) -> list[int]:
@@ -173,9 +160,7 @@ class Simulation:
         self._report(slot, link.Started(lease.id, lease.first, self.now))
         runs, limit = self.jobs[lease.job].runs, NEVER if slot.ask.time is None else slot.ask.time
         if min(runs, limit) < NEVER:
-            self.at(
-                self.now + min(runs, limit), partial(self._finish, lease.id, runs > limit and runs < NEVER)
-            )
+            self.at(self.now + min(runs, limit), partial(self._finish, lease.id, runs > limit and runs < NEVER))
 
     def _finish(self, lease: int, timed_out: bool) -> None:
         if lease in self._running and lease not in self._evicted:
@@ -194,9 +179,7 @@ class Simulation:
         if lease in self._running:
             task = self._stop(lease, cause)
             status = -signal.SIGTERM if cause else 0
-            self._report(
-                task.slot, link.Ended(lease, task.position, self.now - task.started_at, status, cause)
-            )
+            self._report(task.slot, link.Ended(lease, task.position, self.now - task.started_at, status, cause))
 
     def _stop(self, lease: int, cause: link.Cause | None) -> _Running:
         task = self._running.pop(lease)
@@ -229,9 +212,7 @@ class Simulation:
             if job.ended_at is not None and job.started_at is not None:
                 ends.append(job.ended_at)
                 ran = min(job.ended_at - job.started_at, NEVER if spec.array else runs)
-                slowdowns.append(
-                    max(1, (job.ended_at - job.submitted_at) / max(ran, _SLOWDOWN_BOUND_SECONDS))
-                )
+                slowdowns.append(max(1, (job.ended_at - job.submitted_at) / max(ran, _SLOWDOWN_BOUND_SECONDS)))
         explainer = Explainer(self.cluster)
         waiting = itertools.islice(map(self.cluster.jobs.__getitem__, self.cluster.waiting), _WAITING_NAMED)
         cpus, gpus = (used / (offered or 1) for used, offered in zip(self._used, self._offered, strict=True))
