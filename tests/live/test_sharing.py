@@ -70,7 +70,9 @@ def test_queues_open_close_and_refuse(cluster, queues):
     def states():
         return {queue["name"]: queue["state"] for queue in cluster.json("queue", "ls")}
 
-    cluster.dibs(*"queue create child --parent a --weight 2 --no-reclaimable --cap cpus=1".split(), status=0)
+    cluster.dibs(
+        *["queue", "create", "child", "--parent", "a", "--weight", "2", "--no-reclaimable", "--cap", "cpus=1"], status=0
+    )
     listed = {queue["name"]: queue for queue in cluster.json("queue", "ls")}
     assert (listed["child"]["weight"], listed["child"]["reclaimable"], listed["b"]["reclaimable"]) == (2, False, True)
     first = cluster.running(["sleep", "100"], queue="child")

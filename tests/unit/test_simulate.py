@@ -20,8 +20,13 @@ def test_events_are_lines_of_json_and_the_same_each_time():
     text = simulate(LAB, "--events")
     events = [json.loads(line) for line in text.splitlines()]
     assert events[0] | {"node": "", "gpus": ""} == {
-        **{"time": 0.0, "event": "bind", "job": "sweep", "task": 1, "cpus": [0]},
-        **{"node": "", "gpus": ""},
+        "time": 0.0,
+        "event": "bind",
+        "job": "sweep",
+        "task": 1,
+        "cpus": [0],
+        "node": "",
+        "gpus": "",
     }
     assert [event["event"] for event in events].count("finish") == 22 and text == simulate(LAB, "--events")
 
