@@ -132,21 +132,45 @@ def deep_queue(start, ours, theirs):
     ours.jobs = []
 
 
-def idle(start, ours, theirs):
-    time.sleep(15)
-    tops = {name: psutil.Process(locks.holder(Home().lock(name))) for name in ("agent", "coordinator")}
+def footprint(state, names, settle, seconds):
+    time.sleep(settle)
+    tops = {name: psutil.Process(locks.holder(Home().lock(name))) for name in names}
     trees = {name: [top, *top.children(recursive=True)] for name, top in tops.items()}
-    trees["coordinator"].append(tops["coordinator"].parent())  # The keeper.
-    before = {name: sum(sum(one.cpu_times()[:2]) for one in tree) for name, tree in trees.items()}
-    time.sleep(30)
+    trees["agent"] = [process for process in trees["agent"] if process.name() != "sleep"]
+    if "coordinator" in trees:
+        trees["coordinator"].append(tops["coordinator"].parent())  # The keeper.
+    before = {name: sum(map(cpu_seconds, tree)) for name, tree in trees.items()}
+    time.sleep(seconds)
     for name, tree in trees.items():
-        seconds = sum(sum(one.cpu_times()[:2]) for one in tree) - before[name]
-        report(f"Idle {name}", "% of a CPU", {"dibs": 100 * seconds / 30})
-        report(f"Idle {name}", "MiB, PSS", {"dibs": sum(one.memory_full_info().pss for one in tree) / MIB})
-        report(f"Idle {name}", "MiB, sum of RSS", {"dibs": sum(one.memory_info().rss for one in tree) / MIB})
+        report(f"{state} {name}", "% of a CPU", {"dibs": 100 * (sum(map(cpu_seconds, tree)) - before[name]) / seconds})
+        report(f"{state} {name}", "MiB, PSS", {"dibs": sum(one.memory_full_info().pss for one in tree) / MIB})
+        report(f"{state} {name}", "MiB, sum of RSS", {"dibs": sum(one.memory_info().rss for one in tree) / MIB})
 
 
-MEASUREMENTS = [idle, latency, commands, array, printing, separate, big_array, deep_queue]
+def cpu_seconds(process):
+    """To the nanosecond: ticks would round a little use by many processes down to none."""
+    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat")) / 1e9
+
+
+def idle(start, ours, theirs):
+    footprint("Idle", ("agent", "coordinator"), 10, 20)
+
+
+def busy(start, ours, theirs):
+    job = ours.client.submit(["sleep", "600"], array="1-256", cpus=0)
+    footprint("256 tasks on the", ("agent",), 20, 20)
+    job.cancel()
+
+
+def giving_way(start, ours, theirs):
+    ours.client.create_queue("other")
+    array = ours.client.submit(TRUE, array="1-1000000")
+    wait = lambda: (time.sleep(0.3), 1000 * timed(lambda: ours.client.submit(TRUE, queue="other").wait()))[1]  # noqa: E731
+    report("Another queue's job beside a leased array, longest of 11", "ms", {"dibs": max(wait() for _ in range(11))})
+    array.cancel()
+
+
+MEASUREMENTS = [idle, latency, commands, array, printing, separate, giving_way, big_array, busy, deep_queue]
 QUIET = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1)]
 ENV = os.environ
 

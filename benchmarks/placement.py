@@ -25,10 +25,10 @@ SHAPES = [{"cpus": cpus, "mem": f"{mem}G"} for cpus, mem in ((0.5, 1), (1, 2), (
 
 
 class Bench:
-    def __init__(self):
+    def __init__(self, hardware=None):
         self.cluster, self.now, self.ids, self.chance = Cluster(), 0.0, 0, random.Random(0)
         self.handle(events.QueuesChanged([QueueSpec(f"q{number}") for number in range(10)]))
-        hardware = link.Hardware(tuple(range(32)), 128 << 30, 0, "none")
+        hardware = hardware or link.Hardware(tuple(range(32)), 128 << 30, 0, "none")
         for number in range(5000):
             self.handle(events.NodeConnected(Node(f"n{number}", "", "", hardware)))
         self.decide()
@@ -80,14 +80,20 @@ def microseconds_each(action, expected=None):
     return 1e6 * (time.process_time() - began) / placed
 
 
-def batch(count, tasks, options):
-    bench = Bench()
+def batch(count, tasks, options, hardware=None):
+    bench = Bench(hardware)
     specs = bench.specs(count, options)
     return microseconds_each(lambda: bench.submit(specs), tasks)
 
 
 def separate():
     return batch(10_000, 10_000, lambda n: SHAPES[n % 4])
+
+
+def separate_on_256_threads():
+    cores = [(cpu, cpu + 128) for cpu in range(128)]
+    numa = tuple(link.NumaNode(id, tuple(cores[32 * id : 32 * id + 32]), 256 << 30) for id in range(4))
+    return batch(10_000, 10_000, lambda n: SHAPES[n % 4], link.Hardware(tuple(range(256)), 1 << 40, 0, "", numa=numa))
 
 
 def arrays_and_gangs():
@@ -145,14 +151,8 @@ def main():
         peer = json.loads(subprocess.check_output(shlex.split(command)))
         print("kube-scheduler:", peer)
         peer = 1000 * peer["cpu_ms_per_pod"]["scheduler"]
-    for measure in (
-        separate,
-        arrays_and_gangs,
-        different_shapes,
-        full_100000_waiting,
-        full_1000_waiting,
-        preempting_gang,
-    ):
+    measures = separate, separate_on_256_threads, arrays_and_gangs, different_shapes
+    for measure in (*measures, full_100000_waiting, full_1000_waiting, preempting_gang):
         if measure.__name__ in sys.argv[1:] or not sys.argv[1:]:
             cost = statistics.median(measure() for _ in range(3))
             print(

@@ -51,11 +51,11 @@ class Cluster:
         self.env = {k: v for k, v in os.environ.items() if k != "DIBS_URL"} | {"DIBS_HOME": str(path)}
         self.wrapper = ["taskset", "-c", ",".join(map(str, CPUS)), *wrapper]
 
-    def up(self):
+    def up(self, *words):
         if SLOWNESS > 1:
             self.stand_in = subprocess.Popen([sys.executable, "-m", "tests.vm.without_ray"], env=self.env, cwd=ROOT)
             self.process("scheduler")
-        subprocess.run([*self.wrapper, *DIBS, "up"], env=self.env, check=True, capture_output=True)
+        subprocess.run([*self.wrapper, *DIBS, "up", *words], env=self.env, check=True, capture_output=True)
         return self
 
     def down(self):

@@ -9,32 +9,43 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from dibs_agent import identity, logs, machine
+from dibs_agent import identity, logs
 from dibs_agent.cells.discovery import discover
 from dibs_agent.flock import Flock
 from dibs_agent.handle import Handle
+from dibs_agent.machine.meter import Meter
+from dibs_agent.machine.offer import Offer, boot_id
+from dibs_agent.pressure import Pressure
+from dibs_agent.shepherd import namespaces
 from dibs_agent.shepherd.input import CLOSED
 from dibs_agent.shepherd.messages import Sync
+from dibs_agent.shepherd.site import Site
+from dibs_agent.shepherd.space import remove_tree, volume_path
 from dibs_shared import link
+from dibs_shared.errors import BadInput
+from dibs_shared.settings import AgentSettings
+from dibs_shared.spec import parse_volume
 
 log = logging.getLogger(__name__)
 
-USAGE_SECONDS = 5
+USAGE_SECONDS = 3
 _SYNC_WAIT_SECONDS = 2
 _REPORTS_PER_MESSAGE = 10_000
-_USAGE_STEP_BYTES = 16 << 20
 _RETRY_BIND_SECONDS = 1
 
 
 class Agent:
-    def __init__(self, root: Path, name: str | None) -> None:
-        self._root = root
+    def __init__(self, root: Path, name: str | None, settings: AgentSettings) -> None:
+        self._root, self._bridge = root, settings.bridge
         for folder in ("shepherds", "logs"):
             (root / folder).mkdir(mode=0o700, exist_ok=True)
-        self.identity, self._boot = identity.load(root, name), machine.boot_id()
-        make_cell = discover()
-        self.hardware = machine.hardware(root, make_cell("").enforcement)
-        self.flock = Flock(root, self.identity.name, self._boot, self.hardware.cpus, make_cell, self)
+        self.identity, self._boot, make_cell = identity.load(root, name), boot_id(), discover()
+        self.offer = Offer(root, settings, make_cell("").enforcement, self._make_bridge())
+        self._meter, node = Meter(root, self.offer), self.identity.name
+        devices = self.offer.gpus.devices if namespaces.can_make() else {}
+        site = Site(str(root), "", node, make_cell(""), devices, settings.bridge)
+        self.flock = Flock(site, self._boot, self.offer.hardware.cpus, make_cell, self)
+        self.pressure = Pressure(self.offer.memory, self.flock, node)
 
         self._deliver: Callable[[link.FromAgent], None] | None = None  # Set while connected.
         self._numbers = itertools.count(1)
@@ -43,10 +54,27 @@ class Agent:
         self._unsynced: set[Handle] = set()
         self._synced = asyncio.Event()
         self._unsettled: int | None = None  # The coordinator's last lease, until those up to it are accounted for.
-        self._usage: link.Usage | None = None
         self._readers: set[asyncio.Task[None]] = set()
         self._stalled: dict[int, int] = {}  # The last lease of each slot that no shepherd could be readied for.
         self.flock.adopt()
+
+    def _make_bridge(self) -> int:
+        """Returns how many addresses there are for tasks."""
+        if not self._bridge:
+            return 0
+        try:
+            namespaces.run_bridge("create", self._bridge)
+        except OSError as error:
+            raise BadInput(
+                f"--bridge: it cannot be made: {error.strerror}. It needs root, and unused addresses."
+            ) from None
+        return (1 << 32 - int(self._bridge.partition("/")[2])) - 3
+
+    async def close(self) -> None:
+        await self.flock.close()
+        if self._bridge and not self.flock.by_slot:
+            with suppress(OSError):
+                namespaces.run_bridge("remove", self._bridge)
 
     async def hello(self) -> link.Hello:
         """First takes back every task that has not started, so that nothing is in flight."""
@@ -58,15 +86,18 @@ class Agent:
         if self._unsynced:
             with suppress(TimeoutError):  # One shepherd that hangs must not keep the node out.
                 await asyncio.wait_for(self._synced.wait(), _SYNC_WAIT_SECONDS)
-        who, self._usage = self.identity, machine.usage(self._root, self._usage)
-        return link.Hello(link.LINK_VERSION, who.name, who.cluster, who.journal, self._boot, self.hardware, self._usage)
+        self.tend()
+        who, hardware, usage = self.identity, self.offer.hardware, self._meter.usage
+        assert usage
+        return link.Hello(link.LINK_VERSION, who.name, who.cluster, who.journal, self._boot, hardware, usage)
 
     def welcomed(self, welcome: link.Welcome, deliver: Callable[[link.FromAgent], None]) -> None:
         if self.identity.cluster is None:
             self.identity.cluster = welcome.cluster
             self.identity.save(self._root)
         self._deliver, self._unsettled = deliver, welcome.last_lease
-        self.send(self._usage or machine.usage(self._root, None))  # It may have changed since the hello.
+        self._meter.forget()
+        self.send(link.Measured(self._meter.usage))  # It may have changed since the hello.
         for handle in list(self.flock.handles):
             handle.journal.rewind()
             self._report(handle)
@@ -87,8 +118,8 @@ class Agent:
         elif isinstance(message, link.Acknowledged):
             if action := self._on_commit.pop(message.number, None):
                 action()
-        elif isinstance(message, link.Read):
-            reader = asyncio.create_task(self._read(message))
+        elif isinstance(message, link.Read | link.DeleteVolume):
+            reader = asyncio.create_task(self._answer(message))
             self._readers.add(reader)
             reader.add_done_callback(self._readers.discard)
         elif isinstance(message, link.Recall | link.Evict | link.Watch | link.Feed):
@@ -112,23 +143,24 @@ class Agent:
         if slot in self._stalled:
             self.send(link.Settled(self._stalled.pop(slot), slot))
 
-    async def _read(self, request: link.Read) -> None:
-        deliver = self._deliver
-        answer = await asyncio.to_thread(logs.answer, str(self._root), request)  # It may be on slow NFS.
+    async def _answer(self, request: link.Read | link.DeleteVolume) -> None:
+        """In a thread, since the files may be many, or on slow NFS."""
+        deliver, root = self._deliver, str(self._root)
+        if isinstance(request, link.Read):
+            answer = await asyncio.to_thread(logs.answer, root, request)
+        else:
+            await asyncio.to_thread(remove_tree, path := volume_path(root, parse_volume(request.name)[0]))
+            answer = link.Answer(request.request, error=f"Some of {path} cannot be deleted." * Path(path).exists())
         if deliver is self._deliver:
             self.send(answer)
 
     def tend(self) -> None:
         """Called every few seconds."""
-        usage, last = machine.usage(self._root, self._usage), self._usage
-        if (
-            last is None
-            or (usage.disk_full, usage.ports) != (last.disk_full, last.ports)
-            or abs(usage.mem_available - last.mem_available) >= _USAGE_STEP_BYTES
-            or abs(usage.disk_free - last.disk_free) >= _USAGE_STEP_BYTES
-        ):
-            self._usage = usage
-            self.send(usage)
+        news = self._meter.measure(self.flock.handles, self.flock.by_slot)
+        if news.hardware:
+            self.flock.set_cpus(news.hardware.cpus)
+        if news.usage or news.tasks or news.hardware:
+            self.send(news)
         with suppress(OSError):
             self.flock.keep_spares(max(1, len(self.flock.idle) // 2))
 

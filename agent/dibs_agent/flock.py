@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,13 +11,15 @@ from typing import Protocol
 
 import msgspec
 
-from dibs_agent.cells import AffinityCell
+from dibs_agent.cells import AffinityCell, GuestCell, V1Cell, V2Cell
 from dibs_agent.cells.base import send_signal
 from dibs_agent.cells.discovery import MakeCell
 from dibs_agent.frames import take_frames
 from dibs_agent.handle import Handle
 from dibs_agent.layout import JOURNAL_VERSION, Birth
 from dibs_agent.shepherd.messages import FromShepherd, Retire, Status, ToShepherd
+from dibs_agent.shepherd.site import Site
+from dibs_agent.shepherd.space import remove_tree, scratch_path
 from dibs_agent.template import Template
 from dibs_shared import link
 from dibs_shared.errors import Conflict
@@ -32,10 +35,10 @@ class Listener(Protocol):
 
 
 class Flock:
-    def __init__(
-        self, root: Path, node: str, boot: str, cpus: tuple[int, ...], make_cell: MakeCell, listener: Listener
-    ) -> None:
-        self._root, self._node, self._boot, self._cpus = root, node, boot, cpus
+    def __init__(self, site: Site, boot: str, cpus: tuple[int, ...], make_cell: MakeCell, listener: Listener) -> None:
+        """`site` is what all of the shepherds' have in common."""
+        root = self._root = Path(site.root)
+        self._site, self._boot, self._cpus = site, boot, cpus
         self._make_cell, self._listener = make_cell, listener
         self._loop = asyncio.get_running_loop()
         self._template = Template(root / "shepherds.log")
@@ -44,6 +47,7 @@ class Flock:
         self._shared_cpus = cpus
         self.handles: dict[Handle, None] = {}  # Dead ones stay until their last reports are committed.
         self.by_slot: dict[int, Handle] = {}
+        self.is_busy = asyncio.Event()
         self.idle: list[Handle] = []  # The last used comes last.
 
     def adopt(self) -> None:
@@ -66,8 +70,17 @@ class Flock:
             self._start_burial(handle)
         return handle
 
-    def _create(self) -> Handle:
-        return self._add(Handle.create(self._root, self._node, self._boot, self._make_cell, self._template))
+    def _create(self, host: Handle | None = None) -> Handle:
+        name = f"dibs-{secrets.token_hex(6)}"
+        cell = GuestCell(name, host.cell) if host and isinstance(host.cell, V1Cell | V2Cell) else self._make_cell(name)
+        folder, pid = str(self._root / "shepherds" / name), host.pid if host else 0
+        site = msgspec.structs.replace(self._site, folder=folder, cell=cell, host=pid)
+        return self._add(Handle.create(site, self._boot, self._template))
+
+    def set_cpus(self, cpus: tuple[int, ...]) -> None:
+        self._cpus = cpus
+        self.keep_spares(0)  # cgroup v1 does not give a cpuset back the CPUs that it has lost.
+        self._share_cpus(always=True)
 
     def keep_spares(self, count: int) -> None:
         """A spare lets a job on an idle node start without waiting for a fork and new cgroups."""
@@ -83,7 +96,17 @@ class Flock:
     def bind(self, message: link.Bind) -> None:
         """Raises OSError if no shepherd can be readied. Then nothing of the message has started."""
         handle = self.by_slot.get(message.slot)
-        if handle is None:
+        if handle is None and (host := self.by_slot.get(message.limits.inside)) and host.limits:
+            handle, theirs = self._create(host), host.limits
+            # Neither is used again, so nothing of the guest's can stay for another task.
+            handle.reusable = host.reusable = False
+            limits = msgspec.structs.replace(
+                message.limits, pinned=theirs.pinned, gpus=theirs.gpus, bridge=theirs.bridge
+            )
+            message = msgspec.structs.replace(message, limits=limits)
+            handle.confine(limits, limits.pinned or self._shared_cpus)
+            handle.slot, self.by_slot[message.slot] = message.slot, handle
+        elif handle is None:
             limits = message.limits
             matching = [spare for spare in self.idle if spare.limits == limits] or self.idle
             handle = matching[-1] if matching else self._create()
@@ -101,6 +124,7 @@ class Flock:
 
     def _share_cpus(self, always: bool = False) -> None:
         """Unpinned tasks get the CPUs that no task has pinned. When there are none, they may use any."""
+        (self.is_busy.set if self.by_slot else self.is_busy.clear)()
         busy = [(handle, handle.limits) for handle in self.by_slot.values() if handle.limits]
         pinned = {cpu for _, limits in busy for cpu in limits.pinned}
         shared = tuple(cpu for cpu in self._cpus if cpu not in pinned) or self._cpus
@@ -177,6 +201,9 @@ class Flock:
     def _vacate(self, handle: Handle) -> None:
         if handle.slot is not None:
             del self.by_slot[handle.slot]
+            for slot, guest in self.by_slot.items() if not handle.reusable or not handle.connection else ():
+                if guest.limits and guest.limits.inside == handle.slot:
+                    self.tell(guest, link.Evict(slot, guest.last_lease, 0, "cancelled"))
             self._share_cpus()
 
     def _start_burial(self, handle: Handle) -> None:
@@ -194,6 +221,7 @@ class Flock:
                 send_signal(strays)
                 await asyncio.sleep(pause := min(2 * pause, 1))
             await _retry(handle.cell.remove)
+        await asyncio.to_thread(remove_tree, scratch_path(str(self._root), handle.cell.name))
         self._vacate(handle)
         handle.buried = True
         self._listener.shepherd_gone(handle)

@@ -1,7 +1,6 @@
 """The agent's handle on one shepherd, alive or dead."""
 
 import os
-import secrets
 import shutil
 import socket
 from contextlib import suppress
@@ -9,12 +8,11 @@ from pathlib import Path
 
 import msgspec
 
-from dibs_agent.cells.discovery import MakeCell
 from dibs_agent.frames import frame
 from dibs_agent.journal import JournalReader
 from dibs_agent.layout import JOURNAL_VERSION, Birth
-from dibs_agent.shepherd.loop import Assignment
 from dibs_agent.shepherd.messages import Status, ToShepherd
+from dibs_agent.shepherd.site import Site
 from dibs_agent.template import Template
 from dibs_shared.link import Limits
 
@@ -35,9 +33,8 @@ class Handle:
         self.buried = False  # It is dead, and so is its task.
 
     @classmethod
-    def create(cls, root: Path, node: str, boot: str, make_cell: MakeCell, template: Template) -> "Handle":
-        name = f"dibs-{secrets.token_hex(6)}"
-        folder, birth = root / "shepherds" / name, Birth(JOURNAL_VERSION, boot, make_cell(name))
+    def create(cls, site: Site, boot: str, template: Template) -> "Handle":
+        folder, birth = Path(site.folder), Birth(JOURNAL_VERSION, boot, site.cell)
         folder.mkdir(mode=0o700)
         try:
             (folder / "birth.json").write_bytes(msgspec.json.encode(birth))
@@ -46,7 +43,7 @@ class Handle:
                 _with_address(folder, listener, bind=True)
                 listener.listen()
                 handle = cls(folder, birth, _connect(folder))
-                handle.pid = template.fork(Assignment(str(root), str(folder), node, birth.cell), listener)
+                handle.pid = template.fork(site, listener)
         except OSError:
             with suppress(OSError):
                 birth.cell.remove()

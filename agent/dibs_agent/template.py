@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import msgpack
 
-from dibs_agent.shepherd.loop import Assignment
+from dibs_agent.shepherd.site import Site
 
 
 class Template:
@@ -27,12 +27,12 @@ class Template:
                 start_new_session=True,
             )
 
-    def fork(self, assignment: Assignment, listener: socket.socket) -> int:
+    def fork(self, site: Site, listener: socket.socket) -> int:
         """Returns the new shepherd's process id."""
         if self._process.poll() is not None:
             self._socket.close()
             self._start()
-        socket.send_fds(self._socket, [msgpack.encode(assignment)], [listener.fileno()])
+        socket.send_fds(self._socket, [msgpack.encode(site)], [listener.fileno()])
         if not (reply := self._socket.recv(4)):
             raise ChildProcessError(f"the shepherds' template died; see {self._log}")
         return int.from_bytes(reply)

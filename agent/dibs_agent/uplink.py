@@ -15,6 +15,7 @@ from msgspec import msgpack
 from dibs_agent.agent import USAGE_SECONDS, Agent
 from dibs_shared import link
 from dibs_shared.errors import Conflict
+from dibs_shared.settings import AgentSettings
 
 log = logging.getLogger(__name__)
 
@@ -22,18 +23,20 @@ _HEARTBEAT_SECONDS = 60
 _decode = msgpack.Decoder(link.FromCoordinator).decode
 
 
-def run(root: Path, coordinator: Path, name: str | None) -> None:
+def run(root: Path, coordinator: Path, name: str | None, settings: AgentSettings) -> None:
     """Returns after SIGTERM or SIGINT. Running tasks go on."""
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-        runner.run(_serve(root, coordinator, name))
+        runner.run(_serve(root, coordinator, name, settings))
 
 
-async def _serve(root: Path, coordinator: Path, name: str | None) -> None:
-    agent = Agent(root, name)
+async def _serve(root: Path, coordinator: Path, name: str | None, settings: AgentSettings) -> None:
+    agent = Agent(root, name, settings)
     # One socket for each shepherd. Tasks come from the template, which keeps the usual limit.
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    log.info("Node %s: %d CPUs, %s", agent.identity.name, len(agent.hardware.cpus), agent.hardware.enforcement)
+    log.info(
+        "Node %s: %d CPUs, %s", agent.identity.name, len(agent.offer.hardware.cpus), agent.offer.hardware.enforcement
+    )
 
     loop = asyncio.get_running_loop()
     ended: asyncio.Future[BaseException | None] = loop.create_future()
@@ -46,13 +49,16 @@ async def _serve(root: Path, coordinator: Path, name: str | None) -> None:
     loop.set_exception_handler(lambda _, context: end(context.get("exception")) if "handle" in context else None)
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, end, None)
-    chores = [asyncio.create_task(chore) for chore in (_stay_connected(agent, coordinator), _tend(agent))]
+    chores = [
+        asyncio.create_task(chore)
+        for chore in (_stay_connected(agent, coordinator), _tend(agent), _guard_memory(agent))
+    ]
     for chore in chores:
         chore.add_done_callback(lambda done: end(None if done.cancelled() else done.exception()))
     error = await ended
     for chore in chores:
         chore.cancel()
-    await agent.flock.close()
+    await agent.close()
     if error:
         raise error
 
@@ -61,6 +67,12 @@ async def _tend(agent: Agent) -> None:
     while True:
         agent.tend()
         await asyncio.sleep(USAGE_SECONDS)
+
+
+async def _guard_memory(agent: Agent) -> None:
+    while True:
+        await agent.flock.is_busy.wait()
+        await asyncio.sleep(agent.pressure.check())
 
 
 async def _stay_connected(agent: Agent, coordinator: Path) -> None:

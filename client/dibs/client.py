@@ -13,7 +13,7 @@ from dibs.transport import Transport
 from dibs_shared import api
 from dibs_shared.errors import BadInput, WaitTimeout
 from dibs_shared.options import check_word, read_duration
-from dibs_shared.spec import OPTIONS, JobSpec, make_spec
+from dibs_shared.spec import OPTIONS, JobSpec, make_spec, parse_volume
 
 _PROGRESS_SECONDS = 0.2
 
@@ -176,10 +176,23 @@ class Client:
 
     def send_input(self, job: Id, offset: int, data: bytes) -> bool:
         """Blocks until the task has the data. Returns whether it takes more. Empty data ends its input."""
+        return self._feed(job, api.Input(offset, data))
+
+    def resize(self, job: Id, rows: int, columns: int) -> None:
+        self._feed(job, api.Input(0, b"", (rows, columns)))
+
+    def _feed(self, job: Id, request: api.Input) -> bool:
         while True:
-            receipt = self._call("POST", f"/v1/jobs/{_name(job)}/input", api.InputReceipt, api.Input(offset, data))
+            receipt = self._call("POST", f"/v1/jobs/{_name(job)}/input", api.InputReceipt, request)
             if receipt.taken or receipt.closed:
                 return not receipt.closed
+
+    def exec(self, job: Id, command: Sequence[Any]) -> Job:
+        """Runs a command inside a running task's allocation, as a job of its own that ends with the task."""
+        return self.exec_spec(job, self.specs([{"command": command}])[0])
+
+    def exec_spec(self, job: Id, spec: JobSpec) -> Job:
+        return Job(self, self._call("POST", f"/v1/jobs/{_name(job)}/exec", api.Ids, api.Exec(spec)).ids[0])
 
     def cancel(self, jobs: Ids = (), **filters: Any) -> list[int]:
         """By id, or by `user`, `queue` or `name`. Like the next three, returns the ids that it changed."""
@@ -209,6 +222,18 @@ class Client:
 
     def nodes(self) -> list[api.NodeInfo]:
         return self._call("GET", "/v1/nodes", list[api.NodeInfo])
+
+    def running_tasks(self) -> list[api.RunningTask]:
+        return self._call("GET", "/v1/tasks", list[api.RunningTask])
+
+    def volumes(self) -> list[api.VolumeInfo]:
+        return self._call("GET", "/v1/volumes", list[api.VolumeInfo])
+
+    def create_volume(self, name: str, size: str, node: str | None = None) -> None:
+        self._administer("volumes", parse_volume(f"{name}:{size}")[0], "create", {"size": size, "node": node})
+
+    def delete_volume(self, name: str, forget: bool = False) -> None:
+        self._administer("volumes", parse_volume(name)[0], "delete", {"forget": forget})
 
     def label_node(self, name: str, **changes: Any) -> None:
         """Takes `labels`, `taint`, `resource` and `remove`."""

@@ -30,7 +30,19 @@ def _capture() -> dict[str, str]:
         variables = {to_wire(name): to_wire(value) for name, value in variables.items()}
     if variables.pop("DIBS_THREADS", None) == variables.get("OMP_NUM_THREADS", ""):
         del variables["OMP_NUM_THREADS"]
-    for name in ("", "DIBS_TOKEN", "DIBS_STOP_FILE", *_SET_BY_DIBS, *_SET_FOR_GANGS * ("DIBS_RANK" in variables)):
+    scratch = os.path.dirname(variables.get("DIBS_STOP_FILE", "")).rpartition("/dibs-")[2]
+    if scratch and variables.get("TMPDIR", "").endswith(f"/scratch/{scratch}"):
+        del variables["TMPDIR"]
+    volumes = [name for name in variables if name.startswith("DIBS_VOLUME_")]
+    for name in (
+        "",
+        "DIBS_TOKEN",
+        "DIBS_ADDRESS",
+        *volumes,
+        "DIBS_STOP_FILE",
+        *_SET_BY_DIBS,
+        *_SET_FOR_GANGS * ("DIBS_RANK" in variables),
+    ):
         variables.pop(name, None)
     return variables
 

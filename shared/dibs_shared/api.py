@@ -15,6 +15,7 @@ MAX_PAGE = 5000
 MAX_WAIT_SECONDS = 30.0
 
 Count = Annotated[int, Meta(ge=0, le=1 << 62)]
+Side = Annotated[int, Meta(ge=0, lt=1 << 16)]
 
 
 class State(StrEnum):
@@ -106,6 +107,11 @@ class OutputRequest(Request):
 class Input(Request):
     offset: Count
     data: bytes  # Empty at the end of the input.
+    window: tuple[Side, Side] | None = None  # In place of data: the terminal's new size.
+
+
+class Exec(Request):
+    spec: JobSpec
 
 
 class Shutdown(Request):
@@ -139,6 +145,59 @@ class JobInfo(Struct, kw_only=True, gc=False):
     ended_at: float | None
 
 
+class Used(Struct):
+    """What a running task uses now."""
+
+    cpus: float
+    mem: int
+    disk: int
+    gpu_percent: int | None
+    gpu_mem: int
+    gpu_idle_seconds: float | None
+
+
+class RunningTask(Struct, kw_only=True):
+    job: int
+    task: int | None
+    name: str
+    user: str
+    queue: str
+    node: str
+    started_at: float
+    cpus: float
+    mem: int
+    gpus: float
+    used: Used | None
+
+
+class VolumeInfo(Struct):
+    name: str
+    user: str
+    size: int
+    node: str | None
+    jobs: list[int]
+
+
+class GpuInfo(Struct):
+    uuid: str
+    model: str
+    mem: int
+    numa: int
+    requested: float
+    percent: int | None
+    mem_used: int | None
+    barred: str | None
+
+
+class NumaInfo(Struct):
+    id: int
+    cores: tuple[tuple[int, ...], ...]
+    pinned: list[int]
+    mem: int
+    mem_requested: int
+    mem_used: int | None
+
+
 class AttemptInfo(Struct, kw_only=True):
     task: int
     attempt: int
@@ -152,6 +211,9 @@ class AttemptInfo(Struct, kw_only=True):
     cpu_seconds: float | None = None
     peak_mem: int | None = None
     pinned: tuple[int, ...] = ()
+    numa: tuple[int, ...] = ()
+    gpus: tuple[str, ...] = ()
+    used: Used | None = None
 
 
 class JobDetail(JobInfo, kw_only=True):
@@ -176,6 +238,14 @@ class JobDetail(JobInfo, kw_only=True):
     best_effort: bool
     no_preempt: bool
     protected: bool
+    cores: int | None
+    numa: str
+    gpu_type: str | None
+    disk: int
+    volume: list[str]
+    network: str
+    retry_mem: str | None
+    advice: list[str]  # Where the request was far from the use.
     evicted_by: int | None
     refusals: dict[str, list[str]]  # For waiting tasks: each reason, with the nodes that gave it.
     attempts: list[AttemptInfo]  # A bounded number, chosen from the running and the failed first.
@@ -220,6 +290,7 @@ class QueueInfo(Struct, kw_only=True):
     default_cpus: float | None
     default_mem: str | None
     default_time: str | None
+    gpu_idle: str | None
     allow_protected: bool
 
 
@@ -268,8 +339,23 @@ class NodeInfo(Struct):
     gpus: int
     gpus_requested: float
     labels: dict[str, str]
+    cpus_used: float | None
+    cpus_used_outside: float | None
+    cpu_percent: dict[int, int]
+    disk_requested: int
+    sockets: int
+    numa: list[NumaInfo]
+    cards: list[GpuInfo]
+    addresses: int
     taints: list[str]
     resources: dict[str, float]
+
+
+class Finding(Struct):
+    what: str
+    ok: bool
+    detail: str
+    fix: str = ""
 
 
 class Health(Struct):

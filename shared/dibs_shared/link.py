@@ -14,7 +14,7 @@ LEASE_SECONDS = 0.3
 # Below the ports that Linux hands out by itself.
 GANG_PORTS = range(20_000, 32_000)
 
-Cause = Literal["oom", "timeout", "disk", "start-failed", "node-lost", "evicted"]
+Cause = Literal["oom", "timeout", "disk", "start-failed", "node-lost", "gpu-idle", "evicted"]
 
 
 class Message(Struct, tag=True, omit_defaults=True):
@@ -58,14 +58,27 @@ TaskReport = Started | Ended | Returned
 class Gpu(Struct, frozen=True):
     uuid: str
     model: str = ""
+    mem: int = 0
+    numa: int = -1
+
+
+class NumaNode(Struct, frozen=True):
+    id: int  # As the kernel gives it; -1 for the CPUs that it puts in none.
+    cores: tuple[tuple[int, ...], ...]  # Each core's threads.
+    mem: int  # 0 where it has none, or that is not known.
 
 
 class Hardware(Struct, frozen=True):
+    """What a node offers to jobs."""
+
     cpus: tuple[int, ...]
     mem: int
     disk: int
     enforcement: str
     gpus: tuple[Gpu, ...] = ()
+    numa: tuple[NumaNode, ...] = ()
+    sockets: int = 1
+    addresses: int = 0  # On its bridge.
     address: str = "127.0.0.1"  # Where tasks on other nodes reach this one.
 
 
@@ -75,11 +88,40 @@ class Greeting(Struct):
     version: int
 
 
-class Usage(Message):
+class GpuUsage(Struct, frozen=True):
+    percent: int
+    mem: int
+    barred: str = ""  # Why it is not handed out.
+
+
+class TaskUsage(Struct, frozen=True, array_like=True):
+    millicpus: int
+    mem: int
+    disk: int = 0
+    gpu_percent: int | None = None
+    gpu_mem: int = 0
+
+
+class Usage(Struct, frozen=True):
+    """Figures are rounded, so that a steady node has nothing new to say."""
+
     mem_available: int
     disk_free: int
-    disk_full: bool
-    ports: list[int]  # Some that are free, for gangs to meet at.
+    disk_full: bool = False
+    mem_short: bool = False
+    ports: list[int] = []  # Some that are free, for gangs to meet at.
+    cpu_percent: list[int] = []  # In the order of the hardware's CPUs.
+    outside_millicpus: int = 0  # Used by processes that are not dibs's tasks.
+    numa_used: dict[int, int] = {}
+    gpus: dict[str, GpuUsage] = {}
+
+
+class Measured(Message):
+    """Only what has changed."""
+
+    usage: Usage | None = None
+    tasks: dict[int, TaskUsage] = {}  # By slot.
+    hardware: Hardware | None = None
 
 
 class Hello(Message):
@@ -119,7 +161,7 @@ class Grew(Message):
     job: int
 
 
-FromAgent = Hello | Reports | Settled | Usage | Answer | Grew
+FromAgent = Hello | Reports | Settled | Measured | Answer | Grew
 
 
 class Welcome(Message):
@@ -142,6 +184,11 @@ class Limits(Struct, frozen=True, omit_defaults=True, gc=False):
     mem: int
     gpus: tuple[str, ...] = ()
     idle: bool = False  # Runs only when nothing else wants the CPU.
+    numa: tuple[tuple[int, int], ...] = ()  # Whose memory it may use, with the bytes counted; none for any.
+    disk: int = 0
+    volumes: tuple[tuple[str, int], ...] = ()
+    bridge: bool = False
+    inside: int = 0  # For `dibs exec`: the slot whose task it joins.
 
 
 class Rendezvous(Struct, frozen=True):
@@ -182,7 +229,7 @@ class Evict(Message):
     slot: int
     lease: int
     position: int
-    reason: Literal["cancelled", "requeued", "evicted"]  # A cancel sends TERM, the others the job's signal.
+    reason: Literal["cancelled", "requeued", "evicted", "gpu-idle", "oom"]
     message: str = ""
 
 
@@ -217,6 +264,12 @@ class Feed(Message):
     lease: int
     offset: int
     data: bytes
+    window: tuple[int, int] | None = None
 
 
-FromCoordinator = Welcome | Refusal | Acknowledged | Bind | Recall | Evict | Watch | Read | Feed
+class DeleteVolume(Message):
+    request: int
+    name: str
+
+
+FromCoordinator = Welcome | Refusal | Acknowledged | Bind | Recall | Evict | Watch | Read | Feed | DeleteVolume

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from dibs_shared.errors import BadInput
 from dibs_shared.text import to_wire
-from dibs_shared.units import parse_amount, parse_duration
+from dibs_shared.units import parse_amount, parse_duration, parse_size
 
 
 class Kind(NamedTuple):
@@ -147,6 +147,14 @@ def check_between(low: float, high: float) -> Callable[[float], None]:
     return check
 
 
+def one_of(*words: str) -> Kind:
+    def check(word: str) -> None:
+        if word not in words:
+            raise BadInput(f"{word!r} is not known. Choose from: {', '.join(words)}.")
+
+    return Kind(lambda value: read_text(value).lower(), check)
+
+
 def or_none(kind: Kind) -> Kind:
     """Lets `none` take a setting away."""
     return kind._replace(
@@ -160,7 +168,7 @@ def _check_amount(pair: tuple[str, str]) -> None:
 
 
 def _check_named_resource(pair: tuple[str, str]) -> None:
-    if pair[0] in ("cpus", "mem", "gpus", "disk"):
+    if pair[0] in ("cpus", "mem", "gpus", "disk", "bridge", "task-limit", "cores", "numa"):
         raise BadInput(f"{pair[0]} is not a named resource; it has an option of its own.")
     _check_amount(pair)
 
@@ -173,6 +181,7 @@ def _read_amounts(value: Any) -> dict[str, str]:
     return amounts
 
 
+SIZE = Kind(read_text, parse_size)
 FLAG = Kind(read_flag, bool)
 WORD = Kind(read_text, check_word)
 WORDS = Kind(read_several, check_each(check_word), repeats=True)

@@ -8,11 +8,9 @@ from dibs_shared import options as kinds
 from dibs_shared.options import DURATION, WORD, Kind, Option, Options
 from dibs_shared.settings import QueueSpec
 from dibs_shared.spec import JobSpec
-from dibs_shared.units import parse_size
 
 MAX_JOBS = 5_000_000
 MAX_NODES = 100_000
-_SIZE = Kind(kinds.read_text, parse_size)
 
 
 def _count(low: int, high: int) -> Kind:
@@ -23,10 +21,12 @@ class SimulatedNodes(Struct):
     name: Annotated[str, Option(WORD, "", "")] = "node"
     count: Annotated[int | None, Option(_count(1, MAX_NODES), "", "")] = None
     cpus: Annotated[int, Option(_count(1, 1_000_000), "", "")] = 1
-    mem: Annotated[str, Option(_SIZE, "", "")] = "1024T"
+    mem: Annotated[str, Option(kinds.SIZE, "", "")] = "1024T"
     gpus: Annotated[int, Option(_count(0, 1024), "", "")] = 0
-    disk: Annotated[str, Option(_SIZE, "", "")] = "1024T"
+    disk: Annotated[str, Option(kinds.SIZE, "", "")] = "1024T"
     numa: Annotated[int, Option(_count(1, 64), "", "")] = 1
+    threads: Annotated[int, Option(_count(1, 8), "", "")] = 1
+    gpu_type: Annotated[str, Option(Kind(kinds.read_text, str), "", "")] = ""
     labels: Annotated[dict[str, str], Option(kinds.LABELS, "", "")] = {}
     taints: Annotated[list[str], Option(kinds.WORDS, "", "")] = []
     resources: Annotated[dict[str, str], Option(kinds.RESOURCES, "", "")] = {}

@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 from dibs_shared import options as kinds
 from dibs_shared import spec
 from dibs_shared.errors import BadInput
+from dibs_shared.indices import parse_array
 from dibs_shared.options import DURATION, FLAG, PRIORITY, WORD, Kind, Option, Options, or_none
 
 ROOT, DEFAULT = "root", "default"
@@ -34,21 +35,14 @@ class QueueSpec(Struct, omit_defaults=True):
     default_cpus: Annotated[float | None, Option(or_none(spec.CPUS), "N", "For jobs that give none.")] = None
     default_mem: Annotated[str | None, Option(or_none(spec.MEM), "SIZE", "For jobs that give none.")] = None
     default_time: Annotated[str | None, Option(_TIME, "TIME", "For jobs that give none.")] = None
+    gpu_idle: Annotated[str | None, Option(_TIME, "TIME", "Stop tasks whose GPUs are idle this long.")] = None
     allow_protected: Annotated[bool, Option(FLAG, "", "Whether users may ask for --protected.")] = False
     closed: bool = False
 
 
-def _one_of(*words: str) -> Kind:
-    def check(word: str) -> None:
-        if word not in words:
-            raise BadInput(f"{word!r} is not known. Choose from: {', '.join(words)}.")
-
-    return Kind(lambda value: kinds.read_text(value).lower(), check)
-
-
 class Policy(Struct, frozen=True):
-    preset: Annotated[str, Option(_one_of("default", "easy"), "NAME", "Sets all the others.")] = "default"
-    placement: Annotated[str, Option(_one_of("spread", "pack"), "NAME", "Least or most requested.")] = "spread"
+    preset: Annotated[str, Option(kinds.one_of("default", "easy"), "NAME", "Sets all the others.")] = "default"
+    placement: Annotated[str, Option(kinds.one_of("spread", "pack"), "NAME", "Least or most requested.")] = "spread"
     fair: Annotated[bool, Option(FLAG, "", "Order by shares; else first come, first served.")] = True
     preempt: Annotated[bool, Option(FLAG, "", "Evict for priority.")] = True
     reclaim: Annotated[bool, Option(FLAG, "", "Evict for a queue's deserved amount.")] = True
@@ -79,6 +73,30 @@ def changed_policy(policy: Policy, options: Mapping[str, Any]) -> Policy:
     except BadInput as error:
         raise BadInput(f"policy: {str(error).removeprefix('--')}") from None
     return structs.replace(_PRESETS[fields["preset"]] if "preset" in fields else policy, **fields)
+
+
+def _check_pool(text: str) -> None:
+    import ipaddress
+
+    try:
+        if not 22 <= ipaddress.IPv4Network(text).prefixlen <= 30:
+            raise ValueError("a bridge takes a prefix of 22 to 30 bits")
+    except ValueError as error:
+        raise BadInput(f"{error}. Write it like 10.77.0.0/24.") from None
+
+
+_CPU_LIST, _POOL = Kind(kinds.read_text, parse_array), Kind(kinds.read_text, _check_pool)
+_COUNT = Kind(kinds.read_count, int)
+
+
+class AgentSettings(Struct):
+    cpus: Annotated[str | None, Option(_CPU_LIST, "LIST", "Offer only these, such as 4-15.")] = None
+    keep_cpus: Annotated[int, Option(_COUNT, "N", "Keep this many CPUs back for the system.")] = 0
+    keep_mem: Annotated[str, Option(kinds.SIZE, "SIZE", "Keep this much memory back.")] = "0"
+    bridge: Annotated[str | None, Option(_POOL, "CIDR", "Addresses for --network bridge. Needs root.")] = None
+
+
+AGENT_OPTIONS = Options(AgentSettings, "agent")
 
 
 class NodeChange(Struct):

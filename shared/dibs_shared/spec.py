@@ -107,6 +107,16 @@ def _read_selectors(value: Any) -> list[str]:
     return [part for word in words for part in re.split(r",(?=[^,]*=)", word.replace(" ", ""))]
 
 
+def parse_volume(text: str) -> tuple[str, int]:
+    """The name, and the size or 0. Case does not count, as it does not in the variable that names it."""
+    name, colon, size = text.partition(":")
+    if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,62}", name, re.ASCII):
+        raise BadInput(f"{name[:70]!r} will not do as a volume's name. Use up to 63 letters, digits, - and _.")
+    if colon and not parse_size(size):
+        raise BadInput(f"{text} has no room. Write it like {name}:10G.")
+    return name.lower(), parse_size(size) if colon else 0
+
+
 def parse_selector(text: str) -> tuple[str, bool, list[str]]:
     """The label, whether it must be among the values or must not, and the values."""
     match = re.fullmatch(r"([^!=]+)(!?=)([^=]+)", text)
@@ -179,6 +189,8 @@ _VARIABLES = Kind(_read_variables, _check_own_variables, repeats=True)
 _SELECTORS = Kind(_read_selectors, kinds.check_each(parse_selector, 32), repeats=True)
 _PATH = Kind(read_text, _check_path)
 _OUTPUT = Kind(read_text, _check_output)
+_NUMA, _NETWORK = kinds.one_of("prefer", "single", "spread"), kinds.one_of("host", "bridge")
+_VOLUMES = Kind(kinds.read_several, kinds.check_each(parse_volume, 16), repeats=True)
 _FLAG, _WORD = kinds.FLAG, kinds.WORD
 
 
@@ -188,6 +200,12 @@ class JobSpec(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     cpus: Annotated[float | None, Option(CPUS, "N", "Whole CPUs are pinned; a fraction shares. Default 1.")] = None
     mem: Annotated[str | None, Option(MEM, "SIZE", "Memory to reserve and enforce, such as 4G.")] = None
     gpus: Annotated[float, Option(_GPUS, "N", "Whole cards, or a fraction of one.")] = 0
+    gpu_type: Annotated[str | None, Option(_NAME, "MODEL", "Words of the cards' name, such as a100.")] = None
+    cores: Annotated[int | None, Option(_TASKS, "N", "Whole physical cores, in place of --cpus.")] = None
+    numa: Annotated[str, Option(_NUMA, "HOW", "prefer one NUMA node (default), single, or spread.")] = "prefer"
+    disk: Annotated[str | None, Option(kinds.SIZE, "SIZE", "Private scratch space, at $TMPDIR.")] = None
+    volume: Annotated[list[str], Option(_VOLUMES, "NAME[:SIZE]", "Lasting space, at $DIBS_VOLUME_NAME.")] = []
+    network: Annotated[str, Option(_NETWORK, "MODE", "host (default), or bridge for its own address.")] = "host"
     resource: Annotated[dict[str, str], Option(kinds.RESOURCES, "NAME=N", "A named resource.")] = {}
     on: Annotated[list[str], Option(_SELECTORS, "KEY=VALUE", "Only nodes so labelled. Also != and a,b.")] = []
     tolerate: Annotated[list[str], Option(kinds.WORDS, "KEY", "Nodes with this taint too.")] = []
@@ -212,6 +230,7 @@ class JobSpec(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
 
     time: Annotated[str | None, Option(TIME, "TIME", "Stop a task after this long, such as 1h30m.")] = None
     retries: Annotated[int, Option(_RETRIES, "N", "Run a failed task again, up to N times.")] = 0
+    retry_mem: Annotated[str | None, Option(MEM, "SIZE", "What to ask for once a task has run out.")] = None
     signal: Annotated[str, Option(_SIGNAL, "NAME", "Sent at the time limit or an eviction: TERM.")] = "TERM"
     grace: Annotated[str, Option(_GRACE, "TIME", "From that signal until the kill. Default 10s.")] = "10s"
 
@@ -224,6 +243,7 @@ class JobSpec(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     umask: int = 0o022
     split_stderr: bool = False
     takes_input: bool = False
+    window: tuple[int, int] | None = None  # Rows and columns, if it gets a terminal.
 
     @property
     def indices(self) -> Indices:
@@ -237,7 +257,7 @@ class JobSpec(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
 
     @property
     def cpu_count(self) -> float:
-        return (0.0 if self.best_effort else 1.0) if self.cpus is None else self.cpus
+        return float(self.cores or not self.best_effort) if self.cpus is None else self.cpus
 
     def output_path(self, index: int) -> str | None:
         return self.output and os.path.join(self.cwd, fill(self.output, str(index)))
@@ -247,6 +267,7 @@ OPTIONS = Options(JobSpec, "job")
 # What `dibs update` can change.
 CHANGEABLE = (
     *("cpus", "mem", "gpus", "resource", "on", "tolerate", "node", "tasks", "min_tasks", "per_node", "within"),
+    *("cores", "numa", "gpu_type", "disk", "network", "retry_mem"),
     *("queue", "priority", "best_effort", "no_preempt", "protected", "time", "retries", "name"),
 )
 
@@ -281,6 +302,20 @@ def _check_together(spec: JobSpec) -> None:
         raise BadInput("--min-tasks, --per-node and --within describe a gang. Give --tasks too.")
     if (spec.min_tasks or 0) > (spec.tasks or 0):
         raise BadInput(f"--min-tasks {spec.min_tasks} is more than --tasks {spec.tasks}. Lower it.")
+    if spec.cores and (spec.cpus is not None or spec.best_effort):
+        raise BadInput("--cores pins whole cores, so it goes with neither --cpus nor --best-effort. Drop one.")
+    if spec.numa != "prefer" and (spec.best_effort or spec.cpu_count < 1 or spec.cpu_count % 1):
+        raise BadInput(f"--numa {spec.numa} places pinned CPUs. Ask for a whole number of --cpus, or for --cores.")
+    if spec.gpu_type and not spec.gpus:
+        raise BadInput("--gpu-type says which cards, but not how many. Give --gpus too.")
+    if spec.retry_mem and not (spec.retries and parse_size(spec.retry_mem) > parse_size(spec.mem or "0")):
+        raise BadInput("--retry-mem needs --retries, and must be more than --mem.")
+    if spec.tasks and spec.network == "bridge":
+        raise BadInput("Ranks meet at their node's address, so a gang cannot use --network bridge. Drop it.")
+    if spec.tasks and spec.volume and {spec.min_tasks or spec.tasks, spec.per_node or spec.tasks} != {spec.tasks}:
+        raise BadInput("A volume is on one node, so all of its gang must be. Drop --per-node and --min-tasks.")
+    if spec.window and not (spec.is_single and not spec.output and all(0 <= side < 1 << 16 for side in spec.window)):
+        raise BadInput("--pty is for a job of one task, without --output.")
     if spec.best_effort and spec.protected:
         raise BadInput("--best-effort work is there to be evicted, so it cannot be --protected. Drop one.")
     tasks = len(spec.each) if spec.each else spec.indices.size

@@ -17,16 +17,20 @@ def check_books(cluster):
     for row, host in enumerate(cluster.nodes.hosts):
         for counts in (really, on_paper):
             here = list(filter(counts, host.slots.values()))
-            assert all(amount <= cluster.nodes.capacity[name][row] for name, amount in total(here).items())
+            used = dict(total(here), cpus=sum(slot.limits.millicpus for slot in here))
+            assert all(amount <= cluster.nodes.capacity[name][row] for name, amount in used.items())
             pinned = [cpu for slot in here for cpu in slot.limits.pinned]
             assert len(pinned) == len(set(pinned))
             cards = Counter()
             for slot in here:
                 cards.update(dict.fromkeys(slot.limits.gpus, min(1000, slot.ask.shape.milligpus)))
             assert max(cards.values(), default=0) <= 1000
-        for name in ("cpus", "mem"):
-            assert cluster.nodes.free[name][row] == cluster.nodes.capacity[name][row] - total(here)[name]
-        assert sorted(host.unpinned + pinned) == list(host.record.hardware.cpus)
+        used = total(here) | Counter()
+        used["cpus"] = sum(slot.limits.millicpus for slot in here)
+        for name in ("cpus", "mem", "disk"):
+            assert cluster.nodes.free[name][row] == cluster.nodes.capacity[name][row] - used[name] >= 0
+        assert all(zone.mem >= 0 for zone in host.cpusets.zones)
+        assert sorted(host.cpusets.free + pinned) == list(host.record.hardware.cpus)
 
     for queue in cluster.queues.by_name.values():
         names = {below.name for below in queue.subtree()}

@@ -18,9 +18,9 @@ GIB = 1 << 30
 
 
 class Agent:
-    def __init__(self, rig, name, cpus, mem):
+    def __init__(self, rig, name, cpus, mem, disk, addresses):
         self.rig, self.name, self.boots = rig, name, 0
-        self.hardware = link.Hardware(tuple(range(cpus)), mem, 0, "none")
+        self.hardware = link.Hardware(tuple(range(cpus)), mem, disk, "none", addresses=addresses)
         self.inbox, self.journal, self.sent = deque(), [], 0
         self.queues, self.running = {}, {}
         self.connected = False
@@ -85,8 +85,8 @@ class Rig:
         self.cluster, self.now = Cluster(seed), 0.0
         self.agents, self.jobs, self.starts, self.evicted = {}, {}, [], set()
 
-    def add_node(self, name, cpus, mem=64 * GIB):
-        agent = self.agents[name] = Agent(self, name, cpus, mem)
+    def add_node(self, name, cpus, mem=64 * GIB, disk=0, addresses=0):
+        agent = self.agents[name] = Agent(self, name, cpus, mem, disk, addresses)
         agent.connect()
         return agent
 
@@ -149,6 +149,7 @@ class Rig:
         for name, queue in cluster.queues.by_name.items():
             reloaded = again.queues.by_name[name]
             assert (reloaded.spec, reloaded.past, reloaded.jobs) == (queue.spec, queue.past, queue.jobs)
+        assert again.volumes == cluster.volumes
         assert (again.jobs, again.leases) == (cluster.jobs, cluster.leases)
         assert {job: sorted(spans) for job, spans in again.waiting.items()} == {
             job: sorted(spans) for job, spans in cluster.waiting.items()

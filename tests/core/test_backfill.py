@@ -68,3 +68,40 @@ def test_a_users_later_job_does_not_reserve_against_their_earlier_array(story):
 def test_the_easy_preset_is_first_come_first_served(story):
     text = "nodes: [{cpus: 2}]\njobs: [{name: A, user: a, count: 4, time: 1h}, {name: B, user: b, time: 1h}]"
     assert (story(text).starts["B"], story(text, preset="easy").starts["B"]) == (0, 7200)
+
+
+def test_a_lock_on_a_node_that_never_drains_is_joined_by_another(story):
+    run = story("""
+        nodes: [{name: a, cpus: 8}, {name: b, cpus: 8}]
+        jobs:
+        - {name: service, node: a}
+        - {name: stream, at: 1s, user: b, array: 1-3000, cpus: 2, runs: 13m}
+        - {name: big, at: 1m, user: c, cpus: 8, runs: 1m}
+    """)
+    assert run.starts["big"] < 2 * 3600
+
+
+def test_a_target_that_is_stuck_does_not_stop_others_reserving_elsewhere(story):
+    run = story("""
+        nodes: [{name: gpu, cpus: 2, gpus: 1}, {name: wide, cpus: 8}]
+        jobs:
+        - {name: holder, gpus: 1, time: 6d}
+        - {name: waiter, user: w, gpus: 1, time: 1h}
+        - {name: odd, time: 4m, node: wide}
+        - {name: stream, user: s, array: 1-3000, time: 10m}
+        - {name: big, at: 1m, user: b, cpus: 8, time: 1m}
+    """)
+    assert run.starts["big"] < 2 * 3600
+
+
+def test_room_kept_under_a_cap_is_lent_to_short_limits(story):
+    run = story("""
+        nodes: [{cpus: 16}]
+        queues: [{name: q, cap: {cpus: 4}}]
+        jobs:
+        - {name: endless, queue: q}
+        - {name: big, queue: q, cpus: 4}
+        - {name: short, at: 2h, queue: q, time: 1m}
+        - {name: long, at: 2h, queue: q, runs: 1m}
+    """)
+    assert run.starts["short"] == 7200 and "kept for job 2" in run.summary().waiting["long"]

@@ -190,3 +190,28 @@ def test_an_eviction_uses_no_retry(story):
         "nodes: [{}]\njobs: [{name: L, runs: 1h}, {at: 1m, priority: 1, runs: 1m}, {at: 9m, priority: 1, runs: 1m}]"
     )
     assert (run.bound["L"], run.known("L").job.outcome) == (3, "succeeded")
+
+
+def test_a_job_that_is_evicted_again_and_again_finishes_in_the_end(story):
+    run = story("""
+        nodes: [{cpus: 1}]
+        jobs: [{name: L, runs: 3h}, {name: H, at: 1m, user: h, priority: 5, array: 1-400, runs: 1h}]
+    """)
+    assert run.known("L").job.ended_at < 4 * 86400
+
+
+def test_one_big_victim_is_taken_in_place_of_several_like_it(story):
+    run = story("""
+        nodes: [{cpus: 8}]
+        jobs: [{name: big, cpus: 4}, {name: small, count: 4}, {at: 1m, priority: 1, cpus: 4}]
+    """)
+    assert run.tasks("evict") == ["big0"]
+
+
+def test_best_effort_work_leaves_a_guarantee_free(story):
+    run = story("""
+        nodes: [{cpus: 8}]
+        queues: [{name: qa, guarantee: {cpus: 4}}]
+        jobs: [{name: E, best_effort: true, cpus: 1, array: 1-8}, {name: A, at: 1m, queue: qa, cpus: 4, no_preempt: true}]
+    """)
+    assert (run.bound["E"], run.starts["A"]) == (4, 60)

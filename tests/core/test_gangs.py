@@ -105,3 +105,20 @@ def test_the_only_node_that_fits_is_found_among_thousands(story, monkeypatch):
         jobs: [{name: A, count: 2, cpus: 4}, {name: fill, count: 10000}]
     """)
     assert (run.nodes("A-0"), run.nodes("A-1"), len(run.of("bind"))) == (["big"], ["big"], 10002)
+
+
+def test_extra_ranks_come_by_the_node_and_in_a_rack_with_room_for_all(story):
+    run = story("""
+        nodes: [{name: small, cpus: 2, labels: {rack: r1}}, {name: n, count: 4, cpus: 4, labels: {rack: r2}}]
+        jobs: [{name: G, tasks: 8, min_tasks: 2, per_node: 2, within: rack}]
+    """)
+    nodes = [event.node for event in run.of("bind")]
+    assert nodes[::2] == nodes[1::2] and sorted(set(nodes)) == ["n-0", "n-1", "n-2", "n-3"]
+
+
+def test_ranks_that_are_left_over_start_in_groups_of_the_minimum(story):
+    run = story("""
+        nodes: [{cpus: 3}]
+        jobs: [{name: G, tasks: 4, min_tasks: 2, runs: 100s, cpus: 1.5}, {at: 1s, user: b, priority: 0, runs: 50s, cpus: 2}]
+    """)
+    assert [event.time for event in run.of("bind") if event.job == "G"] == [0, 0, 150, 150]

@@ -19,6 +19,7 @@ LEND_SECONDS, GRACE_SECONDS = 1800, 10
 def random_cluster(chance):
     nodes = [
         {"name": f"n{n}", "cpus": chance.choice([4, 8]), "mem": "16G", "gpus": chance.choice([0, 2])}
+        | {"numa": chance.choice([1, 2]), "threads": chance.choice([1, 2]), "disk": "20G"}
         | {"labels": {"rack": f"r{n % 2}"}}
         for n in range(chance.randint(1, 4))
     ]
@@ -48,7 +49,10 @@ def random_job(chance, number, queues="abc", evicting=True):
         "cpus": chance.choice([0.5, 1, 1, 2, 4]),
         "mem": chance.choice(["1G", "6G"]),
     }
-    job |= chance.choice([{}, {}, {}, {"gpus": 1}, {"gpus": 0.4}])
+    job |= chance.choice([{}, {}, {}, {"gpus": 1}, {"gpus": 0.4}, {"disk": "6G"}, {"volume": f"v{number}:1M"}])
+    if job["cpus"] >= 1:
+        job |= chance.choice([{}, {}, {"numa": "single"}, {"numa": "spread"}])
+        job |= {"cores": job.pop("cpus")} if chance.random() < 0.15 else {}
     job |= chance.choice([{}, {"time": f"{minutes + chance.choice([0, 10])}m"}])
     job |= chance.choice(
         [
@@ -110,8 +114,9 @@ def test_backfill_keeps_the_targets_promise(seed, tmp_path):
     promised = {}
 
     def note_promise():
-        core, kept = run.cluster, run.cluster.reservation
-        if not kept or kept.job != core.target or core.jobs[kept.job].started_at is not None:
+        core = run.cluster
+        kept = core.reservations.get(core.targets[0]) if core.targets else None
+        if not kept or not kept.tasks or core.jobs[kept.job].started_at is not None:
             return
         by = kept.start_at
         if by is None:
@@ -122,7 +127,7 @@ def test_backfill_keeps_the_targets_promise(seed, tmp_path):
             leases = [core.slots[slot.id].first for slot in slots]
             ends = [(run.now if one.started_at is None else one.started_at) + run.jobs[one.job].runs for one in leases]
             limited = [ends_by for ends_by, _ in core.endings]
-            by = max(max(ends) + LEND_SECONDS + GRACE_SECONDS, *limited, 0)
+            by = max(max(ends, default=run.now) + LEND_SECONDS + GRACE_SECONDS, *limited, 0)
         name = core.jobs[kept.job].name
         promised[name] = min(by, promised.get(name, by))
 

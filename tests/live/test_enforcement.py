@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from dibs_agent.machine.memory import Memory
 from tests.harness import CPUS, SLOWNESS, Cluster, gated, is_alive, lines, until
 
 WITHOUT_CGROUPS = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o ro none /sys/fs/cgroup && exec "$@"', "sh"]
@@ -41,7 +42,7 @@ def cluster(backend, tmp_path, monkeypatch):
 
 @pytest.fixture
 def cgroups(client):
-    if client.nodes()[0].enforcement == "affinity":
+    if "affinity" in client.nodes()[0].enforcement:
         pytest.skip("only cgroups enforce this")
 
 
@@ -52,8 +53,8 @@ def start(client, name, **options):
 
 def test_the_node_reports_the_real_machine(client):
     (node,) = client.nodes()
-    assert (node.cpus, node.mem) == (2, psutil.virtual_memory().total)
-    assert 0 < node.disk_free < node.disk
+    assert (node.cpus, node.mem) == (2, Memory().total) and node.mem <= psutil.virtual_memory().total
+    assert node.disk_free > 0 and node.disk > 0
     assert node.enforcement == os.environ.get("DIBS_TEST_ENFORCEMENT", node.enforcement)
 
 

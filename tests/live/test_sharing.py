@@ -91,6 +91,7 @@ def test_queues_open_close_and_refuse(cluster, queues):
         "queue set a --parent child": "--parent",
         "queue set child --guarantee cpus=2": "the cap of queue child is 1 CPU",
         "queue create b": "exists already",
+        "queue create g --guarantee cpus=50": "the cluster has 2 CPUs",
         "submit --queue nowhere true": "There is no queue",
         "submit --tasks 3 true": "the whole cluster has 2 CPUs",
         "submit --gpus 1 true": "the largest node has 0 GPUs",
@@ -200,3 +201,8 @@ def test_torch_distributed_all_reduce(tmp_path):
         assert cluster.dibs(*words, status=0).stdout == "rank 0 of 2: 3\nrank 1 of 2: 3\n"
     finally:
         cluster.down()
+
+
+def test_a_job_with_running_tasks_stays_in_its_queue(cluster, queues):
+    job = cluster.running(["sleep", "100"], array="1-3", queue="a")
+    assert "has tasks running in queue a" in cluster.dibs("update", job.id, "--queue", "b", status=1).stderr

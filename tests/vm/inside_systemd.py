@@ -29,6 +29,6 @@ def test_an_ordinary_user_gets_cgroups_and_is_warned_if_logging_out_would_end_th
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
 
     warning, enforcement = log_in()
-    assert "loginctl enable-linger user" in warning and enforcement == "cgroup-v2"
+    assert "loginctl enable-linger user" in warning and enforcement == "cgroup-v2+affinity"
     subprocess.run(["loginctl", "enable-linger", "user"], check=True)
-    assert log_in() == ["", "cgroup-v2"]
+    assert log_in() == ["", "cgroup-v2+affinity"]

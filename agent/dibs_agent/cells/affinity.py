@@ -4,7 +4,7 @@ import os
 import resource
 from contextlib import suppress
 
-from dibs_agent.cells.base import Cell, counters, descendants, read
+from dibs_agent.cells.base import Cell, counters, descendants, read, set_affinity
 from dibs_shared.link import Limits
 
 # Linux has not enforced this limit since 2.4, but every descendant inherits it, through setsid and `env -i`
@@ -13,16 +13,14 @@ _RLIMIT_LOCKS = 10
 
 
 class AffinityCell(Cell):
-    enforcement = "affinity"
     kernel_limits_memory = False
 
+    @property
+    def enforcement(self) -> str:
+        return "affinity"
+
     def limit(self, shepherd: int, limits: Limits, cpus: tuple[int, ...], before: Limits | None) -> None:
-        os.sched_setaffinity(shepherd, cpus)
-        for pid in descendants(shepherd):
-            with suppress(OSError):
-                for thread in os.listdir(f"/proc/{pid}/task"):
-                    with suppress(OSError):
-                        os.sched_setaffinity(int(thread), cpus)
+        set_affinity(shepherd, cpus)
 
     @property
     def _mark(self) -> int:
@@ -40,16 +38,16 @@ class AffinityCell(Cell):
                     found.append(pid)  # A zombie has no command line.
         return found
 
-    def memory_used(self) -> int:
-        return self._sum("smaps_rollup", b"Pss_Anon:", b"Pss_Shmem:")
+    def memory_used(self, shepherd: int) -> int:
+        return self._sum(shepherd, "smaps_rollup", b"Pss_Anon:", b"Pss_Shmem:")
 
     def memory_ceiling(self) -> int:
         """Cheap, but counts shared pages once for each process that has them."""
-        return self._sum("status", b"RssAnon:", b"RssShmem:")
+        return self._sum(os.getpid(), "status", b"RssAnon:", b"RssShmem:")
 
-    def _sum(self, file: str, *names: bytes) -> int:
+    def _sum(self, shepherd: int, file: str, *names: bytes) -> int:
         kibibytes = 0
-        for pid in descendants(os.getpid()):
+        for pid in descendants(shepherd):
             with suppress(OSError):
                 kibibytes += counters(read(f"/proc/{pid}/{file}"), *names)
         return kibibytes << 10

@@ -14,8 +14,11 @@ from dibs_shared.link import Limits
 class Cell(Struct, tag=True, dict=True):
     name: str
 
-    enforcement: ClassVar[str]
     kernel_limits_memory: ClassVar[bool]
+
+    @property
+    def enforcement(self) -> str:
+        raise NotImplementedError
 
     def create(self) -> None:
         pass
@@ -43,7 +46,7 @@ class Cell(Struct, tag=True, dict=True):
     def memory_kills(self) -> int:
         return 0
 
-    def memory_used(self) -> int:
+    def memory_used(self, shepherd: int) -> int:
         """Leaves out file cache that the kernel can drop."""
         raise NotImplementedError
 
@@ -60,6 +63,15 @@ def descendants(pid: int) -> list[int]:
                 with suppress(OSError):
                     found += map(int, read(f"/proc/{parent}/task/{thread}/children").split())
     return found[1:]
+
+
+def set_affinity(shepherd: int, cpus: tuple[int, ...]) -> None:
+    os.sched_setaffinity(shepherd, cpus)
+    for pid in descendants(shepherd):
+        with suppress(OSError):
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                with suppress(OSError):
+                    os.sched_setaffinity(int(thread), cpus)
 
 
 def send_signal(pids: Iterable[int], number: int = signal.SIGKILL) -> None:

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from typing import ClassVar
 
-from dibs_agent.cells.base import Cell, counters, read, write
+from dibs_agent.cells.base import Cell, counters, read, set_affinity, write
 from dibs_shared.link import Limits
 
 _PERIOD_US = 100_000
@@ -53,7 +53,7 @@ class _CgroupCell(Cell):
     def memory_kills(self) -> int:
         return counters(os.pread(self._kills, 4096, 0), b"oom_kill")
 
-    def memory_used(self) -> int:
+    def memory_used(self, shepherd: int) -> int:
         return counters(read(f"{self.folders()[0]}/memory.stat"), *self._used)
 
     def holds_files_in_memory(self) -> bool:
@@ -62,6 +62,10 @@ class _CgroupCell(Cell):
 
 def _quota_us(limits: Limits) -> int | None:
     return None if limits.pinned or not limits.millicpus else limits.millicpus * _PERIOD_US // 1000
+
+
+def _mems(limits: Limits) -> str:
+    return ",".join(str(id) for id, _ in limits.numa)
 
 
 def _cpu_terms(limits: Limits) -> tuple[int | None, int]:
@@ -76,9 +80,12 @@ class V1Cell(_CgroupCell):
     cpuset: str
     cpu: str
 
-    enforcement = "cgroup-v1"
     _kills_file = "memory.oom_control"
     _used = (b"total_rss", b"total_shmem")
+
+    @property
+    def enforcement(self) -> str:
+        return "cgroup-v1"
 
     def folders(self) -> list[str]:
         return [f"{parent}/{self.name}" for parent in (self.memory, self.cpuset, self.cpu)]
@@ -91,6 +98,8 @@ class V1Cell(_CgroupCell):
     def limit(self, shepherd: int, limits: Limits, cpus: tuple[int, ...], before: Limits | None) -> None:
         memory, cpuset, cpu = self.folders()
         write(f"{cpuset}/cpuset.cpus", ",".join(map(str, cpus)))
+        if before is None or _mems(before) != _mems(limits):
+            write(f"{cpuset}/cpuset.mems", _mems(limits) or read(f"{self.cpuset}/cpuset.mems").decode())
         if before is None or _cpu_terms(before) != _cpu_terms(limits):
             write(f"{cpu}/cpu.cfs_quota_us", _quota_us(limits) or -1)
             write(f"{cpu}/cpu.shares", max(2, _cpu_terms(limits)[1] * 1024 // 1000))
@@ -112,17 +121,26 @@ class V1Cell(_CgroupCell):
 class V2Cell(_CgroupCell):
     parent: str
     home: str  # Where the shepherd lives.
+    has_cpuset: bool  # systemd does not hand that controller to users unless it is told to.
 
-    enforcement = "cgroup-v2"
     _kills_file = "memory.events"
     _used = (b"anon", b"shmem")
+
+    @property
+    def enforcement(self) -> str:
+        return "cgroup-v2" if self.has_cpuset else "cgroup-v2+affinity"
 
     def folders(self) -> list[str]:
         return [f"{self.parent}/{self.name}"]
 
     def limit(self, shepherd: int, limits: Limits, cpus: tuple[int, ...], before: Limits | None) -> None:
         (folder,) = self.folders()
-        write(f"{folder}/cpuset.cpus", ",".join(map(str, cpus)))
+        if self.has_cpuset:
+            write(f"{folder}/cpuset.cpus", ",".join(map(str, cpus)))
+        else:
+            set_affinity(shepherd, cpus)
+        if self.has_cpuset and (before is None or _mems(before) != _mems(limits)):
+            write(f"{folder}/cpuset.mems", _mems(limits) or read(f"{self.parent}/cpuset.mems.effective").decode())
         if before is None or _cpu_terms(before) != _cpu_terms(limits):
             write(f"{folder}/cpu.max", f"{_quota_us(limits) or 'max'} {_PERIOD_US}")
             write(f"{folder}/cpu.weight", min(10_000, max(1, _cpu_terms(limits)[1] // 10)))

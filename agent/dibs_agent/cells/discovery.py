@@ -17,7 +17,7 @@ _HOME = "dibs-agent"
 
 
 def discover() -> MakeCell:
-    own = _own_cgroups()
+    own = own_cgroups()
     try:
         return _v1(own) if "memory" in own else _v2(own[""])
     except (OSError, KeyError) as error:
@@ -25,7 +25,7 @@ def discover() -> MakeCell:
         return AffinityCell
 
 
-def _own_cgroups() -> dict[str, str]:
+def own_cgroups() -> dict[str, str]:
     """This process's folder for each v1 controller, and under "" for v2."""
     paths: dict[str, str] = {}
     for line in os.fsdecode(read("/proc/self/cgroup")).splitlines():
@@ -51,18 +51,19 @@ def _v1(own: dict[str, str]) -> MakeCell:
 
 def _v2(own: str) -> MakeCell:
     parent = own.removesuffix(f"/{_HOME}")
-    if missing := set(_CONTROLLERS) - set(read(f"{parent}/cgroup.controllers").decode().split()):
+    given = set(_CONTROLLERS) & set(read(f"{parent}/cgroup.controllers").decode().split())
+    if missing := {"memory", "cpu"} - given:
         raise PermissionError(f"{parent} was not given the controllers {sorted(missing)}")
     # A cgroup cannot both hold processes and hand controllers down, so the agent steps into a leaf.
     home = f"{parent}/{_HOME}"
     os.makedirs(home, exist_ok=True)
     try:
         write(f"{home}/cgroup.procs", 0)
-        write(f"{parent}/cgroup.subtree_control", " ".join(f"+{name}" for name in _CONTROLLERS))
+        write(f"{parent}/cgroup.subtree_control", " ".join(f"+{name}" for name in given))
     except OSError:
         with suppress(OSError):
             write(f"{own}/cgroup.procs", 0)
         with suppress(OSError):
             os.rmdir(home)
         raise
-    return partial(V2Cell, parent=parent, home=home)
+    return partial(V2Cell, parent=parent, home=home, has_cpuset="cpuset" in given)

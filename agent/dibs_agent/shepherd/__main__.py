@@ -1,6 +1,5 @@
 """The template: a lean process that forks a shepherd for each request from the agent."""
 
-import ctypes
 import gc
 import os
 import signal
@@ -9,7 +8,9 @@ import sys
 
 from msgspec import msgpack
 
-from dibs_agent.shepherd.loop import Assignment, Shepherd
+from dibs_agent.shepherd.loop import Shepherd
+from dibs_agent.shepherd.namespaces import libc
+from dibs_agent.shepherd.site import Site
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -23,7 +24,7 @@ def main() -> None:
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    prctl, decode = ctypes.CDLL(None).prctl, msgpack.Decoder(Assignment).decode
+    prctl, decode = libc.prctl, msgpack.Decoder(Site).decode
     gc.freeze()  # Keeps the pages shared with the shepherds.
 
     while True:

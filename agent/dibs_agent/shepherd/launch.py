@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from msgspec import msgpack
 
+from dibs_agent.shepherd.site import Site
 from dibs_shared.link import Lease, Limits
 from dibs_shared.spec import JobSpec
 from dibs_shared.text import fill, printable, to_bytes
@@ -26,21 +27,23 @@ def _as_bytes(variables: dict[str, str]) -> dict[bytes, bytes]:
 class Launch:
     """What the tasks of one lease have in common."""
 
-    def __init__(self, lease: Lease, environment: bytes, node: str, limits: Limits, stop_file: str) -> None:
-        self.stop_file, self.limits = stop_file, limits
+    def __init__(self, lease: Lease, environment: bytes, site: Site, limits: Limits) -> None:
+        self.limits = limits
         self.lease, self.spec = lease, _decode_spec(lease.spec)
         spec = self.spec
         self.indices, self.cwd = spec.indices, to_bytes(spec.cwd)
         self.variables = variables = _decode_environment(environment) | {b"PWD": self.cwd} | _as_bytes(spec.env)
         if b"OMP_NUM_THREADS" not in variables:
             # The second tells a client inside the task that the first is not the user's own.
-            variables[b"OMP_NUM_THREADS"] = variables[b"DIBS_THREADS"] = b"%d" % max(1, math.ceil(spec.cpu_count))
+            variables[b"OMP_NUM_THREADS"] = variables[b"DIBS_THREADS"] = b"%d" % max(
+                1, math.ceil(limits.millicpus / 1000)
+            )
         variables[b"DIBS_JOB_ID"] = b"%d" % lease.job
         variables[b"DIBS_ATTEMPT"] = b"%d" % lease.attempt
-        variables[b"DIBS_NODE"] = node.encode()
-        variables[b"DIBS_CPUS"] = b"%g" % spec.cpu_count
+        variables[b"DIBS_NODE"] = site.node.encode()
+        variables[b"DIBS_CPUS"] = b"%g" % (limits.millicpus / 1000)
         variables[b"CUDA_VISIBLE_DEVICES"] = ",".join(limits.gpus).encode()
-        variables[b"DIBS_STOP_FILE"] = os.fsencode(stop_file)
+        variables[b"DIBS_STOP_FILE"] = os.fsencode(site.stop_file)
         if meeting := lease.rendezvous:
             gang = {"RANK": lease.first, "WORLD_SIZE": spec.tasks, "LOCAL_RANK": lease.local_rank}
             gang |= {"DIBS_RANK": lease.first, "DIBS_WORLD_SIZE": spec.tasks, "MASTER_PORT": meeting.port}

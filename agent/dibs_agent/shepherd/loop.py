@@ -11,25 +11,19 @@ from contextlib import suppress
 
 from msgspec import Struct, msgpack
 
-from dibs_agent.cells import AnyCell
 from dibs_agent.frames import frame, take_frames
 from dibs_agent.shepherd.input import CLOSED
 from dibs_agent.shepherd.journal import Journal
 from dibs_agent.shepherd.launch import Launch
 from dibs_agent.shepherd.messages import FromShepherd, Status, Sync, ToShepherd
+from dibs_agent.shepherd.namespaces import Namespaces
+from dibs_agent.shepherd.site import Site
 from dibs_agent.shepherd.task import DURABLE_AFTER_SECONDS, Task
 from dibs_shared import link
 
 # News waits this long for more news, unless the slot is about to go idle.
 _REPORT_SECONDS = 0.025
 _decode = msgpack.Decoder(ToShepherd).decode
-
-
-class Assignment(Struct):
-    root: str
-    folder: str
-    node: str
-    cell: AnyCell
 
 
 class _Queued(Struct, gc=False):
@@ -40,9 +34,9 @@ class _Queued(Struct, gc=False):
 
 
 class Shepherd:
-    def __init__(self, assignment: Assignment, listener: socket.socket) -> None:
-        self._root, self._node, self._cell = assignment.root, assignment.node, assignment.cell
-        self._journal, self._stop_file = Journal(assignment.folder), f"{assignment.folder}/stop.json"
+    def __init__(self, site: Site, listener: socket.socket) -> None:
+        self._site, self._cell, self._namespaces = site, site.cell, Namespaces()
+        self._journal = Journal(site.folder)
         self._listener, self._inbox = listener, bytearray()
         self._agent: socket.socket | None = None
         self._queue: deque[_Queued] = deque()
@@ -102,8 +96,8 @@ class Shepherd:
         if task:
             if task.finished:
                 self._finish(task)
-            elif (now := time.monotonic()) >= task.due_at:
-                task.keep_time(now)
+            elif (now := time.monotonic()) >= task.due_at and task.keep_time(now):
+                self._report_at = now
 
     def _start_next(self) -> None:
         queued = self._queue[0]
@@ -113,17 +107,16 @@ class Shepherd:
             self._queue.popleft()
         assert self._bind
         if not self._launch or self._launch.lease is not lease:
-            where = self._node, self._bind.limits, self._stop_file
-            self._launch = Launch(lease, queued.environment, *where)
-        task = self._task = Task(self._launch, position, self._cell)
-        task.prepare(self._root, self._node)
+            self._launch = Launch(lease, queued.environment, self._site, self._bind.limits)
+        task = self._task = Task(self._launch, position, self._site, self._namespaces)
+        task.prepare()
         self._journal.append(link.Started(lease.id, position, task.started_at, task.output_offset))
         if not task.finished:
-            task.spawn(self._node)
+            task.spawn()
         for output in task.outputs:
             self._poll.register(output.reader, select.POLLIN)
         # Someone is watching a task of `dibs run`, and its input cannot flow until its start is known.
-        delay = _REPORT_SECONDS / 10 if self._launch.spec.split_stderr else _REPORT_SECONDS
+        delay = _REPORT_SECONDS / 10 if self._launch.spec.split_stderr or self._launch.spec.window else _REPORT_SECONDS
         self._report_at = min(self._report_at, task.started_at + delay)
 
     def _finish(self, task: Task) -> None:
@@ -161,7 +154,7 @@ class Shepherd:
         self._give_back()
         self._journal.make_durable()
         if self._task:
-            self._task.stop("node-lost", f"Node {self._node} was shutting down.", signal.SIGTERM)
+            self._task.stop("node-lost", f"Node {self._site.node} was shutting down.", signal.SIGTERM)
 
     def _pump(self, task: Task, handle: int) -> None:
         for output in task.outputs:
@@ -181,7 +174,7 @@ class Shepherd:
     def _pump_input(self, task: Task) -> None:
         if task.input:
             self._unwatch_input(task)
-            if answer := task.input.pump():
+            for answer in task.input.pump():
                 self._send(answer)
             if task.input.unsent and task.input.writer is not None:
                 self._poll.register(task.input.writer, select.POLLOUT)
@@ -226,8 +219,7 @@ class Shepherd:
             self._give_back()
         elif isinstance(message, link.Evict):
             if task and (task.launch.lease.id, task.position) == (message.lease, message.position):
-                number = signal.SIGTERM if message.reason == "cancelled" else None
-                task.stop("evicted", message.message, number, message.reason)
+                task.obey(message)
         elif isinstance(message, link.Watch):
             if task and task.launch.lease.job == message.job:
                 self._watch = message
@@ -245,6 +237,8 @@ class Shepherd:
     def _report(self) -> None:
         self._report_at = math.inf
         bind, journal = self._bind if self._task or self._queue else None, self._journal
+        task = self._task
+        running, disk = ((task.launch.lease.id, task.position), task.disk_used) if task else (None, 0)
         slot, limits = (bind.slot, bind.limits) if bind else (None, None)
         self._send(
             Status(
@@ -256,6 +250,8 @@ class Shepherd:
                 slot,
                 limits,
                 self._reusable,
+                running,
+                disk,
             )
         )
 

@@ -27,6 +27,8 @@ class Status(link.Message):
     slot: int | None  # None when there is nothing to run.
     limits: link.Limits | None
     reusable: bool
+    running: tuple[int, int] | None = None  # A lease and a position.
+    disk: int = 0
 
 
 ToShepherd = link.Bind | link.Recall | link.Evict | link.Watch | link.Feed | Sync | Retire

@@ -22,13 +22,13 @@ def open_for_append(path: str | bytes, flags: int, file_mode: int, folder_mode: 
 
 
 class Output:
-    def __init__(self, path: str, file: int | None = None) -> None:
+    def __init__(self, path: str, file: int | None = None, terminal: tuple[int, int] | None = None) -> None:
         """`file` is the user's own --output; without it the output is kept at `path`."""
         self.path, self._file, self._kept = path, file, file is None
         self.written = 0
         self.problem, self._unwritten = "", b""
         # The shepherd holds the writing end too, so the task's exit wakes it once and not twice.
-        self.reader, self.writer = os.pipe()
+        self.reader, self.writer = terminal or os.pipe()
         os.set_blocking(self.reader, False)
         self._next_check = _CHECK_EVERY_BYTES
 
@@ -36,7 +36,7 @@ class Output:
         """Returns whether there was anything to move."""
         try:
             data = os.read(self.reader, _READ_BYTES)
-        except BlockingIOError:
+        except OSError:  # Nothing yet; or a terminal that has been hung up.
             return False
         if not self.problem:
             self._unwritten += data

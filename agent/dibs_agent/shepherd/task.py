@@ -1,20 +1,26 @@
 """One attempt at one task: its start, its limits, and the end of its whole process tree."""
 
+import errno
 import math
 import os
 import signal
+import termios
 import time
 from contextlib import suppress
+from typing import Any
 
 from msgspec import json
 
-from dibs_agent.cells import AffinityCell, AnyCell
-from dibs_agent.cells.base import descendants, send_signal
+from dibs_agent.cells import AffinityCell
+from dibs_agent.cells.base import descendants, read, send_signal, write
 from dibs_agent.layout import log_path
 from dibs_agent.shepherd.input import Input
 from dibs_agent.shepherd.launch import Launch, explain_spawn_failure
+from dibs_agent.shepherd.namespaces import Namespaces
 from dibs_agent.shepherd.output import Output, open_for_append
-from dibs_shared.link import Cause, Ended
+from dibs_agent.shepherd.site import Site
+from dibs_agent.shepherd.space import Space
+from dibs_shared.link import Cause, Ended, Evict
 from dibs_shared.spec import parse_signal
 from dibs_shared.text import printable, to_bytes
 from dibs_shared.units import format_duration, format_size, parse_duration
@@ -30,8 +36,12 @@ _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 class Task:
-    def __init__(self, launch: Launch, position: int, cell: AnyCell) -> None:
-        self.launch, self.position, self._cell, self._mem = launch, position, cell, launch.limits.mem
+    def __init__(self, launch: Launch, position: int, site: Site, namespaces: Namespaces) -> None:
+        self.launch, self.position, self._site, self._namespaces = launch, position, site, namespaces
+        limits = launch.limits
+        self._cell, self._mem = site.cell, limits.mem
+        self._space = Space(site.root, site.cell.name, limits) if limits.disk or limits.volumes else None
+        self._terminal: tuple[int, int] | None = None
         self._was_told = False
         self.started_at = time.monotonic()
         self.outputs: list[Output] = []
@@ -48,9 +58,15 @@ class Task:
         self._kill_at = math.inf
         self._sample_at = self.started_at + _FIRST_SAMPLE_SECONDS
 
-    def prepare(self, root: str, node: str) -> None:
+    def prepare(self) -> None:
         """All of the start that may be done twice, and so may come before the journal's record of it."""
         launch, spec, lease = self.launch, self.launch.spec, self.launch.lease
+        root, node = self._site.root, self._site.node
+        try:
+            self._surround()
+        except OSError as error:
+            self._fail(None, f"Node {node} could not set up its space, network or GPUs: {error.strerror}.")
+            return
         try:
             os.chdir(launch.cwd)
         except OSError as error:
@@ -67,23 +83,55 @@ class Task:
                     os.umask(_OWN_UMASK)
                 self.output_offset = os.fstat(file).st_size
                 self.outputs.append(Output(printable(path), file))
+            elif spec.window:
+                self._terminal = os.openpty()
+                termios.tcsetwinsize(self._terminal[0], spec.window)
+                self.outputs.append(Output(log_path(root, lease.job, 0, lease.attempt, False), None, self._terminal))
             else:
                 for stderr in (False, True) if spec.split_stderr else (False,):
                     self.outputs.append(Output(log_path(root, lease.job, self.position, lease.attempt, stderr)))
         except OSError as error:
             self._fail(None, f"Cannot write to {printable(path or root)}: {error.strerror}. Check --output.")
 
-    def spawn(self, node: str) -> None:
+    def _surround(self) -> None:
+        site, limits, variables = self._site, self.launch.limits, self.launch.variables
+        if limits.inside:
+            if not (pids := descendants(site.host) if site.host else []):
+                raise ProcessLookupError(errno.ESRCH, "the task that it was to join has ended")
+            pairs = (pair.partition(b"=") for pair in read(f"/proc/{pids[0]}/environ").split(b"\0"))
+            variables |= {
+                name: value
+                for name, _, value in pairs
+                if name and name.decode(errors="replace") not in self.launch.spec.env
+            }
+            if limits.bridge:
+                self._namespaces.share_network(pids[0])
+        elif limits.bridge and site.bridge:
+            variables[b"DIBS_ADDRESS"] = self._namespaces.make_network(site.bridge).encode()
+        elif limits.bridge:
+            raise OSError(errno.ENETDOWN, "its agent has no bridge any more")
+        if self._space:
+            variables |= self._space.prepare()
+        if site.devices:
+            self._namespaces.hide(tuple(path for uuid, path in site.devices.items() if uuid not in limits.gpus))
+
+    def spawn(self) -> None:
         launch = self.launch
         arguments = launch.prepare(self.position)
-        actions = [(os.POSIX_SPAWN_DUP2, self.outputs[0].writer, 1), (os.POSIX_SPAWN_DUP2, self.outputs[-1].writer, 2)]
+        actions: list[tuple[Any, ...]] = [
+            (os.POSIX_SPAWN_DUP2, self.outputs[0].writer, 1),
+            (os.POSIX_SPAWN_DUP2, self.outputs[-1].writer, 2),
+        ]
         if launch.spec.takes_input and launch.lease.attempt == 1:
-            self.input = Input()
+            self.input = Input(self._terminal)
             actions.append((os.POSIX_SPAWN_DUP2, self.input.reader, 0))
+        if self._terminal:  # Opened by name, in the new session, it becomes the controlling terminal.
+            actions.append((os.POSIX_SPAWN_OPEN, 0, os.ttyname(self._terminal[1]), os.O_RDWR, 0))
         if b"/" not in arguments[0]:
             os.putenv(b"PATH", launch.variables.get(b"PATH", os.defpath))  # It searches the caller's.
         try:
             os.umask(launch.spec.umask)
+            self._namespaces.enter_network()
             self._cell.enter()
             self._pid = os.posix_spawnp(
                 arguments[0],
@@ -96,15 +144,21 @@ class Task:
             if launch.limits.idle:
                 _make_idle(self._pid)
         except OSError as error:
-            self._fail(*explain_spawn_failure(error, arguments[0], node))
+            self._fail(*explain_spawn_failure(error, arguments[0], self._site.node))
         finally:
             self._cell.leave()
+            self._namespaces.drop_network()
             os.umask(_OWN_UMASK)
             if self.input:
                 os.close(self.input.reader)
 
     def _fail(self, status: int | None, message: str) -> None:
         self._status, self._cause, self._message, self.finished = status, "start-failed", message, True
+        self._namespaces.drop_network()
+
+    @property
+    def disk_used(self) -> int:
+        return self._space.used if self._space else 0
 
     @property
     def written(self) -> int:
@@ -112,7 +166,15 @@ class Task:
 
     @property
     def due_at(self) -> float:
-        return min(self._time_up_at, self._kill_at, self._sample_at)
+        return min(self._time_up_at, self._kill_at, self._sample_at, self._space.due_at if self._space else math.inf)
+
+    def obey(self, order: Evict) -> None:
+        if order.reason == "oom":
+            self.stop("oom", order.message, signal.SIGKILL)
+        elif order.reason == "gpu-idle":
+            self.stop("gpu-idle", order.message)
+        else:
+            self.stop("evicted", order.message, signal.SIGTERM if order.reason == "cancelled" else None, order.reason)
 
     def stop(self, cause: Cause, message: str = "", number: int | None = None, reason: str = "") -> None:
         """Signals the whole tree, and kills it after the grace. Without a number, sends the job's signal."""
@@ -123,6 +185,7 @@ class Task:
             self._tell(reason or cause, message, parse_duration(spec.grace))
             pids = descendants(os.getpid())
             send_signal(pids, number or parse_signal(spec.signal))
+            send_signal(pids if self._terminal else (), signal.SIGHUP)  # A shell heeds nothing else.
             send_signal(pids, signal.SIGCONT)  # A stopped process would never see it.
             self._kill_at = time.monotonic() + parse_duration(spec.grace)
         if self._cause is None and self._status is None:
@@ -133,9 +196,9 @@ class Task:
         notice = {"reason": reason, "message": message, "grace": grace, "kill_at": time.time() + grace}
         self._was_told = True
         with suppress(OSError):
-            with open(f"{self.launch.stop_file}.new", "wb") as file:
+            with open(f"{self._site.stop_file}.new", "wb") as file:
                 file.write(json.encode(notice) + b"\n")
-            os.replace(file.name, self.launch.stop_file)
+            os.replace(file.name, self._site.stop_file)
 
     def reap(self) -> None:
         """The shepherd is a subreaper, so having no children means that the whole tree is gone."""
@@ -153,7 +216,11 @@ class Task:
         if self._status is not None and self._kill_at == math.inf:
             self._kill_at = 0
 
-    def keep_time(self, now: float) -> None:
+    def keep_time(self, now: float) -> bool:
+        """Returns whether there is news for the agent."""
+        disk_used = self.disk_used
+        if self._space and now >= self._space.due_at and (problem := self._space.check(now)):
+            self.stop("disk", problem, signal.SIGKILL)
         if now >= self._time_up_at:
             self._time_up_at = math.inf
             limit = format_duration(parse_duration(self.launch.spec.time or ""))
@@ -163,31 +230,45 @@ class Task:
         if now >= self._kill_at:
             send_signal(descendants(os.getpid()))
             self._kill_at = now + _KILL_AGAIN_SECONDS
+        return self.disk_used != disk_used
 
     def _sample_memory(self, now: float) -> None:
         cell = self._cell
+        if not self._peak_mem and (self.launch.limits.idle or not self._mem):
+            _offer_to_the_kernel(1000 if self.launch.limits.idle else 500)
         self._sample_at = now + min(now - self.started_at, _SLOWEST_SAMPLE_SECONDS)
         if isinstance(cell, AffinityCell) and self._mem:
             self._sample_at = min(self._sample_at, now + _WATCH_SECONDS)
             if cell.memory_ceiling() <= min(self._mem, self._peak_mem):
                 return
-        used = cell.memory_used()
+        used = cell.memory_used(os.getpid())
         self._peak_mem = max(self._peak_mem, used)
         if not cell.kernel_limits_memory and 0 < self._mem < used:
             self.stop("oom", self._out_of_memory(), signal.SIGKILL)
 
     def _out_of_memory(self) -> str:
+        peak = f"its peak {format_size(self._peak_mem)}"
         if self._mem:
-            return f"It ran out of memory: its limit is {format_size(self._mem)}. Raise --mem."
-        return "The node ran out of memory, and the kernel killed it. Reserve what it needs with --mem."
+            return f"It ran out of memory: its limit is {format_size(self._mem)}, and {peak}. Raise --mem."
+        return f"Node {self._site.node} ran out of memory, with {peak}. Reserve what it needs with --mem."
 
     def finish(self, killed_for_memory: bool) -> Ended:
         seconds, sizes = time.monotonic() - self.started_at, [0, 0]
         cause, message = self._cause, self._message
         if self._was_told:
             with suppress(OSError):
-                os.unlink(self.launch.stop_file)
-        if killed_for_memory and cause != "evicted":
+                os.unlink(self._site.stop_file)
+        if self._space:
+            if (
+                cause != "start-failed"
+                and (problem := self._space.check(time.monotonic(), last_time=True))
+                and not cause
+            ):
+                cause, message = "disk", problem
+            self._space.clean(started=cause != "start-failed")
+        if killed_for_memory and cause not in ("evicted", "oom"):
+            # The tree's peak may have come between two samples, but the kernel kills only at the limit.
+            self._peak_mem = max(self._peak_mem, self._mem)
             cause, message = "oom", self._out_of_memory()
         for stream, output in enumerate(self.outputs):
             output.close(durable=seconds >= DURABLE_AFTER_SECONDS)
@@ -203,3 +284,10 @@ def _make_idle(pid: int) -> None:
     for process in (pid, *descendants(pid)):
         with suppress(OSError):
             os.sched_setscheduler(process, os.SCHED_IDLE, os.sched_param(0))
+
+
+def _offer_to_the_kernel(score: int) -> None:
+    """Should the kernel have to choose a victim after all, it then chooses as the agent would."""
+    for pid in descendants(os.getpid()):
+        with suppress(OSError):
+            write(f"/proc/{pid}/oom_score_adj", score)

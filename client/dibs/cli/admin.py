@@ -8,10 +8,11 @@ import click
 from dibs.cli import display
 from dibs.cli.params import given, params_for
 from dibs.client import Client
+from dibs_shared.api import GpuInfo, NumaInfo
 from dibs_shared.errors import NotFound
 from dibs_shared.options import read_pairs
 from dibs_shared.settings import NODE_CHANGES, POLICY_OPTIONS, QUEUE_OPTIONS
-from dibs_shared.units import format_size
+from dibs_shared.units import count_of, format_size
 
 
 @click.group()
@@ -110,13 +111,49 @@ def show_node(name: str, as_json: bool) -> None:
             "state": found.state + (f" ({found.reason})" if found.reason else ""),
             "enforcement": found.enforcement,
             "tasks": found.tasks,
-            "cpus": f"{found.cpus_requested:g} requested of {found.cpus}",
+            "cpus": f"{found.cpus_requested:g} requested of {found.cpus}, on {count_of(found.sockets, 'socket')}",
+            "cpus used": found.cpus_used and f"{found.cpus_used:g}, {found.cpus_used_outside:g} of it outside dibs",
             "mem": f"{format_size(found.mem_requested)} requested of {format_size(found.mem)}",
-            "gpus": f"{found.gpus_requested:g} requested of {found.gpus}" if found.gpus else None,
+            "mem free": found.mem_available and format_size(found.mem_available),
+            "disk": f"{format_size(found.disk_requested)} requested of {format_size(found.disk)}",
+            "addresses": found.addresses or None,
             "labels": ",".join(f"{key}={value}" for key, value in found.labels.items()),
             "taints": ",".join(found.taints),
             "resources": _amounts(found.resources),
         }
+    )
+    print()
+    header = "NUMA", "CORES", "CPUS", "PINNED", "MEM", "BOUND", "MEM USED", "% BUSY, BY CPU"
+    display.print_table(header, (_numa_row(numa, found.cpu_percent) for numa in found.numa))
+    if found.cards:
+        print()
+        display.print_table(("GPU", "MODEL", "NUMA", "REQUESTED", "% BUSY", "MEM", "NOTE"), map(_card_row, found.cards))
+
+
+def _numa_row(numa: NumaInfo, percent: dict[int, int]) -> tuple[object, ...]:
+    cpus = sorted(cpu for core in numa.cores for cpu in core)
+    sizes = [None if size is None else format_size(size) for size in (numa.mem, numa.mem_requested, numa.mem_used)]
+    busy = " ".join(str(percent.get(cpu, "-")) for cpu in cpus)
+    return (
+        "-" if numa.id < 0 else numa.id,
+        len(numa.cores),
+        display.ranges(cpus),
+        display.ranges(numa.pinned),
+        *sizes,
+        busy,
+    )
+
+
+def _card_row(card: GpuInfo) -> tuple[object, ...]:
+    mem = f"{format_size(card.mem_used or 0)}/{format_size(card.mem)}"
+    return (
+        card.uuid,
+        card.model,
+        None if card.numa < 0 else card.numa,
+        f"{card.requested:g}",
+        card.percent,
+        mem,
+        card.barred,
     )
 
 

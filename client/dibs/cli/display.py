@@ -4,14 +4,15 @@ import codecs
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Any, TypeVar
 
 import click
 import msgspec
 
-from dibs_shared.api import AttemptInfo, Chunk, JobInfo, Why
+from dibs_shared.api import AttemptInfo, Chunk, JobInfo, NodeInfo, Why
 from dibs_shared.text import printable
-from dibs_shared.units import format_duration
+from dibs_shared.units import format_duration, format_size
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _COLOURS = {"running": "cyan", "succeeded": "green", "up": "green", "failed": "red", "silent": "red", "held": "yellow"}
@@ -51,6 +52,40 @@ def print_fields(fields: dict[str, object]) -> None:
     width = max(map(len, given))
     for name, value in given.items():
         print(f"{name:{width}}  {printable(str(value))}")
+
+
+def print_nodes(nodes: list[NodeInfo]) -> None:
+    header = (
+        "NAME",
+        "STATE",
+        "TASKS",
+        "CPUS",
+        "CPUS USED",
+        "MEM",
+        "MEM FREE",
+        "GPUS",
+        "DISK FREE",
+        "ENFORCEMENT",
+        "NOTE",
+    )
+    print_table(header, map(_node_row, nodes))
+
+
+def _node_row(node: NodeInfo) -> tuple[object, ...]:
+    mem_free, disk_free = (None if size is None else format_size(size) for size in (node.mem_available, node.disk_free))
+    notes = [node.reason, *(f"GPU {number} is {card.barred}" for number, card in enumerate(node.cards) if card.barred)]
+    return (
+        *(node.name, node.state, node.tasks, f"{node.cpus_requested:g}/{node.cpus}", node.cpus_used),
+        *(f"{format_size(node.mem_requested)}/{format_size(node.mem)}", mem_free),
+        f"{node.gpus_requested:g}/{node.gpus}" if node.gpus else None,
+        *(disk_free, node.enforcement, "; ".join(filter(None, notes))),
+    )
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """As the kernel writes them: 0-3,8."""
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])]
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def print_why(why: Why, as_json: bool) -> None:

@@ -12,10 +12,11 @@ from dibs_shared.errors import DibsError
 from dibs_shared.text import printable
 
 COMMANDS = {
-    "submitting": ("run", "submit"),
+    "submitting": ("run", "submit", "exec"),
     "watching": ("wait", "ls", "show", "why", "logs", "nodes"),
     "changing": ("cancel", "hold", "release", "requeue", "update"),
     "admin": ("queue", "node", "policy"),
+    "machine": ("top", "volume", "doctor"),
     "simulating": ("simulate",),
     "services": ("up", "down", "coordinator", "agent"),
 }

@@ -9,17 +9,20 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
 from dibs.cli.main import complain
+from dibs.cli.params import params_for
 from dibs.client import Client
 from dibs.personal import lifecycle, locks
 from dibs.personal.home import SOCKET_NAME, Home
 from dibs.personal.keeper import GAVE_UP
 from dibs_shared import api
 from dibs_shared.errors import BadInput, Conflict, DibsError, StoreFailure, Unreachable
-from dibs_shared.indices import parse_array
+from dibs_shared.options import flag_of
+from dibs_shared.settings import AGENT_OPTIONS, AgentSettings
 from dibs_shared.units import count_of, format_size
 
 
@@ -30,15 +33,18 @@ def _personal_home() -> Home:
 
 
 @click.command()
-def up() -> None:
+def up(**options: Any) -> None:
     """Start a personal cluster on this machine, in the background.
 
     \b
     Example:
-      DIBS_HOME=/scratch/dibs dibs up
+      dibs up --keep-cpus 2 --keep-mem 4G
     """
     home = _personal_home()
-    lifecycle.up(home, cpus=os.sched_getaffinity(0))
+    words = [word for name, value in AGENT_OPTIONS.read_all(options).items() for word in (flag_of(name), str(value))]
+    if words and lifecycle.is_kept(home) and not set(words) <= set(Path(home.wanted).read_text().split()):
+        raise Conflict("The cluster is up already, with other options. Run `dibs down` first.")
+    lifecycle.up(home, agent_words=words)
     for node in Client().nodes():
         has = f"{count_of(node.cpus, 'CPU')}, {format_size(node.mem)}, {node.enforcement}"
         complain(f"Node {node.name} is {node.state}: {has}.")
@@ -122,8 +128,7 @@ def coordinator(seed: int) -> int:
 
 @click.command()
 @click.option("--name", metavar="NAME", help="The node's name. Default: the host's.")
-@click.option("--cpus", metavar="LIST", help="Offer only these, such as 4-15. Default: all that it may run on.")
-def agent(name: str | None, cpus: str | None) -> int:
+def agent(name: str | None, **options: Any) -> int:
     """Run an agent in the foreground. Its tasks outlive it.
 
     \b
@@ -136,14 +141,14 @@ def agent(name: str | None, cpus: str | None) -> int:
         raise BadInput("--name: use up to 63 letters, digits, dots, dashes and underscores.")
     home = _personal_home()
     folder = Path(home.agent_folder(name))
-    if cpus:
-        try:
-            os.sched_setaffinity(0, [cpu for listed in parse_array(cpus).ranges for cpu in listed[:8192]])
-        except (BadInput, OSError, OverflowError):
-            raise BadInput(f"--cpus: {cpus!r} names no CPU that it may run on. Write it like 0-3,8.") from None
+    settings = AgentSettings(**AGENT_OPTIONS.read_all(options))
 
     def serve() -> None:
         folder.mkdir(exist_ok=True)
-        uplink.run(folder, Path(home.socket), name)
+        uplink.run(folder, Path(home.socket), name, settings)
 
     return _serve(home, folder.name, "agent", serve)
+
+
+for _command in (up, agent):
+    _command.params += params_for(AGENT_OPTIONS, AGENT_OPTIONS)

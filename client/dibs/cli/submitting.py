@@ -1,25 +1,18 @@
-"""`dibs submit` and `dibs run`."""
+"""`dibs submit`, `dibs run` and `dibs exec`."""
 
 import os
-import signal
-import sys
-import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
-from types import FrameType
 from typing import Any
 
 import click
 
+from dibs.cli import attached
 from dibs.cli import params as cli_params
 from dibs.cli.main import complain
-from dibs.client import Client, Job
-from dibs_shared.api import State
-from dibs_shared.errors import BadInput, DibsError, Unreachable
+from dibs.client import Client
+from dibs_shared.errors import BadInput
 from dibs_shared.spec import OPTIONS, JobSpec
-
-_EXPLAIN_WAIT_AFTER_SECONDS = 1.0
 
 
 def job_command(function: Callable[..., int | None]) -> click.Command:
@@ -83,92 +76,44 @@ submit.params.append(click.Option(["--json", "as_json"], is_flag=True, help='Pri
 
 
 @job_command
-def run(file: str | None, **options: Any) -> int:
+def run(file: str | None, pty: bool, **options: Any) -> int:
     """Run a job, stream its output, and exit with its status. Ctrl-C cancels it.
 
     \b
-    Example:
+    Examples:
       dibs run --cpus 1 --mem 1G -- python fit.py
+      dibs run --pty --gpus 1
     """
+    if pty and not (options["command"] or file):
+        options["command"] = _shell()
     client = Client()
     spec, *others = _specs(client, file, options)
     if others:
         raise BadInput(f"{file} holds {len(others) + 1} jobs, but `run` takes one. Use `dibs submit`.")
-    spec.split_stderr = True
-    spec.takes_input = spec.is_single and _has_input()
-
-    interruption = _Interruption()
-    job = interruption.job = client.submit_specs([spec])[0]
-    if interruption.number:
-        job.cancel()
-    if spec.takes_input:
-        threading.Thread(target=_send_input, args=(client, job), daemon=True).start()
-    if sys.stderr.isatty():
-        threading.Thread(target=_explain_wait, args=(job,), daemon=True).start()
-    try:
-        for chunk in () if spec.output else client.output(job, follow=True):
-            stream = sys.stderr.buffer if chunk.stderr else sys.stdout.buffer
-            stream.write(chunk.data)
-            stream.flush()
-        ended = job.wait()
-    except Unreachable as error:
-        raise Unreachable(f"{error} Job {job.id} is kept: do not submit it again; see `dibs show {job.id}`.") from None
-    except OSError as error:
-        job.cancel()
-        if not isinstance(error, BrokenPipeError):
-            raise
-        os._exit(128 + signal.SIGPIPE)
-
-    if ended.state is State.CANCELLED:
-        complain(f"Job {job.id} was cancelled.")
-        return 128 + (interruption.number or signal.SIGTERM)
-    if ended.state is State.FAILED and (ended.reason != "exit" or not spec.is_single):
-        complain(f"Job {job.id} failed ({ended.reason}). {ended.message}")
-    return 0 if ended.state is State.SUCCEEDED else ended.exit_code or 1
+    spec.window = attached.window() if pty else None
+    return attached.attend(client, spec, lambda spec: client.submit_specs([spec])[0])
 
 
-class _Interruption:
-    """The first signal cancels the job, whose last output still arrives. The second leaves at once."""
-
-    def __init__(self) -> None:
-        self.job: Job | None = None
-        self.number = 0
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
-                signal.signal(number, self._on_signal)
-
-    def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        if self.number:
-            os._exit(128 + number)
-        self.number = number
-        if self.job:
-            self.job.cancel()
+run.params.append(click.Option(["--pty"], is_flag=True, help="Give it a terminal. The default command is your shell."))
 
 
-def _has_input() -> bool:
-    return sys.stdin is not None and not os.path.samestat(os.fstat(0), os.stat(os.devnull))
+def _shell() -> tuple[str]:
+    return (os.environ.get("SHELL") or "/bin/sh",)
 
 
-def _send_input(client: Client, job: Job) -> None:
-    # With this blocked, reading the terminal from the background fails instead of stopping the process.
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTTIN, signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
-    offset = 0
-    with suppress(DibsError):
-        while True:
-            try:
-                data = os.read(0, 1 << 20)
-            except OSError as error:
-                if isinstance(error, BlockingIOError) or os.isatty(0):
-                    time.sleep(0.1)
-                    continue
-                data = b""
-            if not client.send_input(job, offset, data) or not data:
-                return
-            offset += len(data)
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--pty", is_flag=True, help="Give it a terminal, as a shell gets anyway.")
+@click.argument("id")
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- CMD...]")
+def exec(id: str, command: tuple[str, ...], pty: bool) -> int:
+    """Run a shell, or a command, inside a running task's allocation. It ends with the task.
 
-
-def _explain_wait(job: Job) -> None:
-    time.sleep(_EXPLAIN_WAIT_AFTER_SECONDS)
-    with suppress(DibsError):
-        if (shown := job.show()).state in (State.PENDING, State.HELD):
-            os.write(2, f"dibs: Job {job.id} is waiting. {shown.message}\n".encode())
+    \b
+    Example:
+      dibs exec 12 -- nvidia-smi
+    """
+    client, command = Client(), command[command[:1] == ("--",) :]
+    spec = client.specs([{"command": command or _shell()}])[0]
+    if pty or (not command and os.isatty(0)):
+        spec.window, spec.env = attached.window(), {"TERM": os.environ.get("TERM", "dumb")}
+    return attached.attend(client, spec, lambda spec: client.exec_spec(id, spec))

@@ -124,11 +124,29 @@ def show(id: str, env: bool, as_json: bool) -> None:
 
 
 def _other_options(job: JobDetail) -> Iterator[str]:
-    for name in ("per_node", "within", "resource", "on", "tolerate", "node", "best_effort", "no_preempt", "protected"):
+    for name in (
+        "per_node",
+        "within",
+        "resource",
+        "on",
+        "tolerate",
+        "node",
+        "best_effort",
+        "no_preempt",
+        "protected",
+        "cores",
+        "gpu_type",
+        "volume",
+        "retry_mem",
+    ):
         value = getattr(job, name)
         values = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else value
         for one in values if isinstance(values, list) else [values] * bool(values):
             yield flag_of(name) if one is True else f"{flag_of(name)} {one}"
+
+    for name, default in (("numa", "prefer"), ("network", "host")):
+        if getattr(job, name) != default:
+            yield f"--{name} {getattr(job, name)}"
 
 
 def _print_job(job: JobDetail) -> None:
@@ -147,6 +165,7 @@ def _print_job(job: JobDetail) -> None:
             "array": job.array,
             "gang": job.tasks and f"{job.tasks} tasks, at least {job.min_tasks or job.tasks} at once",
             "gpus": f"{job.gpus:g}" if job.gpus else None,
+            "disk": format_size(job.disk) if job.disk else None,
             "other options": " ".join(_other_options(job)),
             "cpus": f"{job.cpus:g}",
             "mem": format_size(job.mem) if job.mem else None,
@@ -160,16 +179,32 @@ def _print_job(job: JobDetail) -> None:
         }
         | {f"refused: {reason}": display.short(", ".join(nodes), 200) for reason, nodes in job.refusals.items()}
     )
+    for advice in job.advice:
+        print(advice)
     if job.attempts:
         print()
         display.print_table(
-            ("TASK", "ATTEMPT", "STATE", "REASON", "EXIT", "NODE", "PINNED", "TIME", "CPU TIME", "PEAK MEM", "NOTE"),
+            (
+                "TASK",
+                "ATTEMPT",
+                "STATE",
+                "REASON",
+                "EXIT",
+                "NODE",
+                "PINNED",
+                "TIME",
+                "CPU TIME",
+                "PEAK MEM",
+                "NOW",
+                "NOTE",
+            ),
             (
                 (
                     *(one.task if job.array or job.tasks else None, one.attempt, one.state, one.reason, one.exit_code),
-                    *(one.node, ",".join(map(str, one.pinned)), display.run_time(one)),
+                    *(one.node, display.ranges(one.pinned), display.run_time(one)),
                     None if one.cpu_seconds is None else format_duration(one.cpu_seconds),
                     one.peak_mem and format_size(one.peak_mem),
+                    one.used and f"{one.used.cpus:.1f} CPUs, {format_size(one.used.mem)}",
                     one.message if one.reason == "evicted" else None,
                 )
                 for one in job.attempts
@@ -224,15 +259,4 @@ def nodes(as_json: bool) -> None:
     if as_json:
         display.print_json(found)
         return
-    display.print_table(
-        ("NAME", "STATE", "TASKS", "CPUS", "MEM", "MEM FREE", "DISK FREE", "ENFORCEMENT"),
-        (
-            (
-                *(node.name, node.state, node.tasks, f"{node.cpus_requested:g}/{node.cpus}"),
-                f"{format_size(node.mem_requested)}/{format_size(node.mem)}",
-                *(None if size is None else format_size(size) for size in (node.mem_available, node.disk_free)),
-                node.enforcement,
-            )
-            for node in found
-        ),
-    )
+    display.print_nodes(found)

@@ -25,7 +25,7 @@ class Home:
         self.folder = self._private + self.path if self.is_shared else self._private
         self.socket = f"{self.folder}/{SOCKET_NAME}"
         self.log = f"{self.folder}/cluster.log"
-        self.wanted = f"{self.folder}/wanted"  # Exists from `up` until `down`, and lists the CPUs to use.
+        self.wanted = f"{self.folder}/wanted"  # Exists from `up` until `down`, and holds the agent's options.
         self.notice = f"{self.folder}/notice"  # What `submit` should warn of.
         self.last_error = f"{self.folder}/error"  # Why a service gave up.
 

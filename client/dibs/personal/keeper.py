@@ -28,9 +28,9 @@ def keep(home: Home) -> int:
         return 0
     locks.keep_from_cleaning(home.folder)
     with open(home.wanted) as wanted:
-        cpus = ["--cpus", listed] if (listed := wanted.read()) else []
+        agent_words = wanted.read().split()
     dibs = [sys.executable, "-P", "-m", "dibs"]
-    commands = {"coordinator": [*dibs, "coordinator"], "agent": [*login.own_scope(), *dibs, "agent", *cpus]}
+    commands = {"coordinator": [*dibs, "coordinator"], "agent": [*login.own_scope(), *dibs, "agent", *agent_words]}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     running: dict[str, subprocess.Popen[bytes]] = {}

@@ -49,8 +49,8 @@ def revive(home: Home, start: bool, reached: bool) -> None:
     up(home, f"dibs: {'bringing back your' if wanted else 'starting a'} personal cluster in {home.path}")
 
 
-def up(home: Home, announcement: str = "", cpus: set[int] | None = None) -> None:
-    """Returns when jobs can run. Without `cpus`, a cluster that is brought back has those that it had."""
+def up(home: Home, announcement: str = "", agent_words: list[str] | None = None) -> None:
+    """Returns when jobs can run. A cluster that is brought back keeps the agent's options that it had."""
     home.create()
     keeper = None
     try:
@@ -60,14 +60,17 @@ def up(home: Home, announcement: str = "", cpus: set[int] | None = None) -> None
                 claim(home)
                 if announcement:
                     print(announcement, file=sys.stderr, flush=True)
-                if cpus or not os.path.exists(home.wanted):
-                    cpus = cpus or os.sched_getaffinity(0)
-                    # Where all may be used none are listed, so that CPUs that are added get used too.
-                    Path(home.wanted).write_text(",".join(map(str, cpus)) * (len(cpus) != os.cpu_count()))
+                if agent_words is not None or not os.path.exists(home.wanted):
+                    # A scope of systemd starts with every CPU, so a narrower affinity is passed on by name.
+                    cpus = os.sched_getaffinity(0)
+                    narrower = ["--cpus", ",".join(map(str, cpus))] * (len(cpus) != os.cpu_count())
+                    Path(home.wanted).write_text(" ".join([*narrower, *(agent_words or ())]))
                 keeper = _start_keeper(home)
             deadline = time.monotonic() + START_SECONDS
             while not ((now := health(home)) and now.nodes_up):
                 if time.monotonic() > deadline or (keeper.poll() is not None if keeper else not is_kept(home)):
+                    if agent_words and not is_kept(home):  # They may be the cause.
+                        Path(home.wanted).unlink(missing_ok=True)
                     error = Path(home.last_error)
                     why = error.read_text() if error.exists() else ""
                     raise Unreachable(why or f"The cluster did not start. {home.log} says why.")

@@ -1,19 +1,25 @@
 """What is let in. What could never run, or may not, is refused here, with the reason."""
 
+import numpy as np
 from msgspec import structs
 
-from dibs_coordinator.core import filters
+from dibs_coordinator.core import filters, volumes
 from dibs_coordinator.core.cluster import Cluster, shared_copy
-from dibs_coordinator.core.model import Ask, Condition, Gang, Job, Shape, Where
+from dibs_coordinator.core.model import Amounts, Ask, Condition, Gang, Job, Shape, Where
 from dibs_coordinator.core.queues import Queue, amounts_of
 from dibs_shared.errors import BadInput, NeverFits, NotFound
 from dibs_shared.settings import DEFAULT, ROOT, QueueSpec
-from dibs_shared.spec import MAX_NAME_LENGTH, JobSpec
-from dibs_shared.units import count_of, describe_amount, parse_duration, parse_size
+from dibs_shared.spec import MAX_NAME_LENGTH, JobSpec, parse_volume
+from dibs_shared.units import count_of, describe_amount, format_size, parse_duration, parse_size
 
 MAX_QUEUES = 10_000
 MAX_QUEUE_DEPTH = 16
 _ANYWHERE = Where()
+_CANNOT = {
+    "cores": "No node has that many cores. Lower --cores; `dibs node show` lists them.",
+    "numa": "No NUMA node has that many CPUs and that much memory. Ask for less, or drop --numa single.",
+    "bridge": "No node offers a bridge, which needs an agent that is root and has --bridge. Drop --network.",
+}
 
 
 def find_queue(cluster: Cluster, name: str) -> Queue:
@@ -41,6 +47,7 @@ class Admitter:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._judged: dict[tuple[object, ...], Ask] = {}
+        self._new_volumes: dict[str, int] = {}
 
     def admit(self, id: int, spec: JobSpec, user: str, is_admin: bool, now: float, already_in: str = "") -> Job:
         """Fills the queue's defaults into the spec."""
@@ -49,26 +56,33 @@ class Admitter:
         for above in queue.path:
             own = above.spec
             if not spec.best_effort:
-                spec.cpus = own.default_cpus if spec.cpus is None else spec.cpus
+                spec.cpus = own.default_cpus if spec.cpus is None and not spec.cores else spec.cpus
                 spec.mem = spec.mem or own.default_mem
             spec.time = spec.time or own.default_time or own.max_time
-        minimum = spec.min_tasks or spec.tasks or 1
+        if spec.volume:
+            spec.per_node = spec.tasks
+        per_node = spec.per_node or 1
+        minimum = min(spec.tasks or 1, -(-(spec.min_tasks or spec.tasks or 1) // per_node) * per_node)
         key = (
             *(user, spec.queue, spec.cpus, spec.mem, spec.gpus, spec.priority, spec.time, spec.grace, minimum),
             *(spec.best_effort, spec.no_preempt, spec.protected, spec.node, spec.tasks, spec.per_node),
+            *(spec.cores, spec.numa, spec.gpu_type, spec.disk, spec.network, spec.retry_mem, *spec.volume),
             *(spec.resource.items()),
             *(tuple(spec.on), tuple(spec.tolerate)),
         )
-        ask = self._judged.get(key)
+        ask, retry_mem = self._judged.get(key), parse_size(spec.retry_mem) if spec.retry_mem else 0
         if ask is None:
-            ask = _make_ask(spec, user)
-            _check_limits(queue, ask, spec.tasks or 1, is_admin)
-            _check_ever_fits(self._cluster, queue, ask, minimum, min(minimum, spec.per_node or 1))
+            ask = _make_ask(spec, user, cluster.nodes.widest_core if spec.cores else 1, self._volumes(spec, user))
+            larger = structs.replace(ask, shape=structs.replace(ask.shape, mem=retry_mem)) if retry_mem else None
+            for one in filter(None, (ask, larger)):
+                _check_limits(queue, one, spec.tasks or 1, is_admin)
+                _check_ever_fits(cluster, queue, one, minimum, min(minimum, spec.per_node or 1))
             self._judged[key] = ask
 
         program, indices = spec.command[0], spec.indices
         name = spec.name or program.rpartition("/")[2][:MAX_NAME_LENGTH]
         job = Job(id, name, program, ask, now, indices.size, indices.at_once, spec.retries, held=spec.hold)
+        job.retry_mem = retry_mem
         if spec.tasks:
             job.gang = Gang(minimum, spec.per_node or 0, spec.within)
             if spec.within and self._cluster.nodes.hosts and len(self._cluster.eligible.domains(spec.within)[1]) == 1:
@@ -79,16 +93,31 @@ class Admitter:
             job.dependencies = [(parent, kind) for kind, parents in by_condition.items() for parent in parents]
         return job
 
+    def _volumes(self, spec: JobSpec, user: str) -> Amounts:
+        sizes = {}
+        for name, asked in map(parse_volume, spec.volume):
+            known = self._cluster.volumes.get((user, name))
+            sizes[name] = known.size if known else self._new_volumes.setdefault(name, asked)
+            if not sizes[name]:
+                raise NotFound(f"--volume: you have no volume {name}. To make it, give a size: {name}:10G.")
+            if asked not in (0, sizes[name]):
+                raise BadInput(f"--volume: {name} exists, with {format_size(sizes[name])}. Leave the size out.")
+        return tuple(sorted(sizes.items()))
 
-def _make_ask(spec: JobSpec, user: str) -> Ask:
-    anywhere = not (spec.on or spec.tolerate or spec.node)
+
+def _make_ask(spec: JobSpec, user: str, threads: int, volumes: Amounts) -> Ask:
+    anywhere = not (spec.on or spec.tolerate or spec.node or spec.gpu_type)
+    more = {"disk": parse_size(spec.disk) if spec.disk else 0, "bridge": 1000 * (spec.network == "bridge")}
     shape = Shape(
-        round(spec.cpu_count * 1000),
+        round(spec.cpu_count * 1000) * threads,
         parse_size(spec.mem) if spec.mem else 0,
         round(spec.gpus * 1000),
-        tuple(sorted(pair for pair in amounts_of(spec.resource).items() if pair[1])) if spec.resource else (),
-        _ANYWHERE if anywhere else Where(tuple(spec.on), tuple(spec.tolerate), spec.node),
+        tuple(sorted(pair for pair in (amounts_of(spec.resource) | more).items() if pair[1])),
+        _ANYWHERE if anywhere else Where(tuple(spec.on), tuple(spec.tolerate), spec.node, spec.gpu_type),
         spec.best_effort,
+        spec.cores or 0,
+        spec.numa,
+        volumes,
     )
     time, grace = parse_duration(spec.time) if spec.time else None, parse_duration(spec.grace)
     return shared_copy(Ask(spec.queue, user, shape, spec.priority, time, grace, spec.no_preempt, spec.protected))
@@ -114,6 +143,15 @@ def _check_ever_fits(cluster: Cluster, queue: Queue, ask: Ask, minimum: int, per
     nodes, shape = cluster.nodes, ask.shape
     if nodes.hosts and cluster.eligible.fits_somewhere(shape) < per_node:
         raise NeverFits(_why_no_node(cluster, shape, per_node))
+    if nodes.hosts and shape.volumes:
+        counts = np.array([nodes.count_on(row, shape, when_empty=True) for row in range(len(nodes.hosts))])
+        volumes.restrict(cluster, ask, counts, when_empty=True)
+        if not (counts * cluster.eligible.matching(shape.where) >= per_node).any():
+            where = ", ".join(
+                f"{one.name} is on {one.node}" if one.node else f"{one.name} needs {format_size(one.size)}"
+                for one in volumes.of(cluster, ask)
+            )
+            raise NeverFits(f"--volume: no node can take this job with its volumes ({where}). Ask for less.")
     if not queue.bounded and minimum == 1:
         return
     everything = {name: int(nodes.capacity[name].sum()) for name, _ in shape.amounts if name in nodes.capacity}
@@ -145,10 +183,16 @@ def _why_no_node(cluster: Cluster, shape: Shape, tasks: int) -> str:
         return f"No node can take this job. Of {count_of(len(reasons), 'node')}: {found}. Check {options}."
     among = "the largest node" if left.all() else "the largest node that it may use"
     for resource, counts in nodes.counts_by_resource(shape, when_empty=True):
-        asked = describe_amount(resource, tasks * dict(shape.amounts).get(resource, 0))
+        asked = (
+            count_of(tasks * shape.cores, "core")
+            if resource == "cores"
+            else describe_amount(resource, tasks * dict(shape.amounts).get(resource, 0))
+        )
         if not (counts[left] >= tasks).any():
+            if resource in _CANNOT:
+                return _CANNOT[resource]
             most = describe_amount(resource, int(nodes.capacity[resource][left].max()))
-            option = f"--{resource}" if resource in ("cpus", "mem", "gpus") else "--resource"
+            option = f"--{resource}" if resource in ("cpus", "mem", "gpus", "disk") else "--resource"
             where, also = (" on each node", " or --per-node") if tasks > 1 else ("", "")
             return f"This job asks for {asked}{where}, but {among} has {most}. Lower {option}{also}."
         if not (counts[left] >= tasks).all():
@@ -185,6 +229,11 @@ def check_queues(cluster: Cluster, changed: list[QueueSpec], deleted: str | None
                 guarantees[spec.parent][resource] = guarantees[spec.parent].get(resource, 0) + amount
             if spec.parent == DEFAULT or (spec.parent in before and before[spec.parent].jobs):
                 raise BadInput(f"Queue {spec.parent} takes jobs, so it cannot have children. Choose another --parent.")
+        for resource, amount in sums.items() if name == ROOT and cluster.nodes.hosts else ():
+            there = cluster.nodes.pools.get(resource) or int(np.sum(cluster.nodes.capacity.get(resource, 0)))
+            if amount > max(there, before[ROOT].guarantee.get(resource, 0)):
+                asked, has = describe_amount(resource, amount), describe_amount(resource, there)
+                raise BadInput(f"--guarantee: they would come to {asked}, but the cluster has {has}. Ask for less.")
         _check_amounts(spec, sums, [specs[above] for above in paths[name]])
 
 

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 from dibs_coordinator.core.effects import Effects
 from dibs_coordinator.core.filters import Eligibility
 from dibs_coordinator.core.lines import Lines, Together
-from dibs_coordinator.core.model import Ask, Job, Slot, Span
+from dibs_coordinator.core.model import Ask, Job, Slot, Span, Volume
 from dibs_coordinator.core.nodes import Host, Nodes
 from dibs_coordinator.core.pace import Pace
-from dibs_coordinator.core.queues import Holder, Queues
+from dibs_coordinator.core.queues import Holder, Queue, Queues
+from dibs_shared.link import TaskUsage
 from dibs_shared.settings import Policy
 from dibs_shared.units import parse_duration
 
@@ -59,6 +60,7 @@ class Cluster:
         self.now = 0.0
         self.chance = Random(seed)
         self.last_id = last_id  # Of spans and slots.
+        self.last_sent_id = last_id  # Slots after this one are not yet known to any agent.
         self.paused_until = -NEVER
         self.effects = Effects()
         self.round_due = False
@@ -68,6 +70,7 @@ class Cluster:
         self.eligible, self.lines = Eligibility(self.nodes), Lines(self.queues)
         self.set_policy(Policy())
 
+        self.volumes: dict[tuple[str, str], Volume] = {}
         self.jobs: dict[int, Job] = {}  # Ended jobs leave when their effects are taken.
         self.waiting: dict[int, Backlog] = {}
         self.dependents: dict[int, set[int]] = {}
@@ -80,10 +83,13 @@ class Cluster:
         self.deferred: dict[int, Occupancy] = {}
         self.leaving: dict[int, Slot] = {}
         self.evict_at: dict[int, float] = {}  # Slots of short tasks get a moment to empty by themselves.
+        self.usage: dict[int, TaskUsage] = {}
+        self.gpus_idle_since: dict[int, float] = {}
         self.claims_from = 0.0  # Searching for victims in vain is dear, so it pauses the search.
 
-        self.target: int | None = None  # As the last round left it.
-        self.reservation: Reservation | None = None
+        self.targets: list[int] = []  # As the last round left them.
+        self.at_caps: dict[tuple[Queue, str], int] = {}
+        self.reservations: dict[int, Reservation] = {}
 
         self.pace = Pace(leasing)
         self.hungry: dict[int, Occupancy] = {}  # Slots of short tasks that may have room for more.
@@ -153,8 +159,12 @@ class Cluster:
         elif gang and backlog[0].first < gang.minimum:
             least = sum(max(0, min(span.stop, gang.minimum) - span.first) for span in backlog)
             together = Together(least, gang.per_node, gang.within)
-        elif gang and (gang.per_node or gang.within):
-            together = Together(1, gang.per_node, gang.within, joins=job.id)
+        elif gang:
+            # Extra ranks join by the node, or in a group that brings the gang back up to its minimum.
+            running = len(self.leases_of.get(job.id, ()))
+            least = min(tasks, max(1, gang.per_node, gang.minimum - running))
+            if least > 1 or gang.per_node or gang.within:
+                together = Together(least, gang.per_node, gang.within, joins=job.id if running else 0)
         if job.id not in self.lines.by_job:
             self.claims_changed = True
         self.lines.put(job.id, job.ask, together, tasks, self.now if since is None else since)
@@ -205,11 +215,11 @@ class Cluster:
 
     def rules_changed(self) -> None:
         """Nodes, queues or the policy have changed, so whatever was worked out from them is void."""
-        self.reservation = None
+        self.reservations.clear()
         self.room_grew()
 
     def take_effects(self) -> Effects:
-        effects, self.effects = self.effects, Effects()
+        effects, self.effects, self.last_sent_id = self.effects, Effects(), self.last_id
         for job in effects.jobs.values():
             if job.ended_at is not None:
                 del self.jobs[job.id]

@@ -1,6 +1,6 @@
 """What users and admins ask for."""
 
-from dibs_coordinator.core import admission, endings, slots
+from dibs_coordinator.core import admission, endings, slots, volumes
 from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.events import (
     Cancelled,
@@ -23,6 +23,11 @@ def on_submitted(cluster: Cluster, event: Submitted) -> None:
     for job in event.jobs:
         cluster.add_job(job)
         cluster.put_in_line(job, 0, job.size)
+        for volume in volumes.of(cluster, job.ask) if job.ask.shape.volumes else ():
+            volumes.record(cluster, volume)
+        if job.ask.shape.inside:  # It needs no room, and no turn.
+            row = cluster.nodes.rows[cluster.slots[job.ask.shape.inside].slot.node]
+            slots.open_slots(cluster, job, [(row, cluster.nodes.take(row, job.ask.shape))])
         if job.dependencies:
             endings.await_dependencies(cluster, job, event.outcomes)
             endings.settle(cluster, job)
@@ -104,6 +109,7 @@ def on_updated(cluster: Cluster, event: Updated) -> None:
     new, job = event.job, cluster.jobs[event.job.id]
     cluster.queues.by_name[job.ask.queue].jobs -= 1
     job.ask, job.name, job.retries, job.is_target = new.ask, new.name, new.retries, False
+    job.retry_mem = new.retry_mem
     cluster.add_job(job)
     if job.gang and new.gang and job.id not in cluster.leases_of:
         job.gang.minimum, job.gang.per_node, job.gang.within = (new.gang.minimum, new.gang.per_node, new.gang.within)

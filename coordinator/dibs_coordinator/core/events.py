@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from dibs_coordinator.core.model import Finished, Job, Node
+from dibs_coordinator.core.model import Finished, Job, Node, Volume
 from dibs_shared.api import State
-from dibs_shared.link import Reports, Settled, Usage
+from dibs_shared.link import Measured, Reports, Settled
 from dibs_shared.settings import NodeSettings, Policy, QueueSpec
 
 
@@ -51,6 +51,12 @@ class PolicyChanged(Event):
     policy: Policy
 
 
+class VolumeChanged(Event):
+    volume: Volume
+    node: str | None
+    deleted: bool = False
+
+
 class NodeConnected(Event):
     node: Node
 
@@ -61,7 +67,7 @@ class NodeSilent(Event):
 
 class NodeMeasured(Event):
     name: str
-    usage: Usage
+    message: Measured
 
 
 class NodeConfigured(Event):

@@ -97,7 +97,8 @@ class Search:
         self.steps += len(slots)
         if nodes.count_on(row, shape) >= self._unit:
             return (-1,)
-        for listed in sorted(filter(None, [self.rights.victim(slot, self._gone) for slot in slots]), key=_rank):
+        candidates = sorted(filter(None, [self.rights.victim(slot, self._gone) for slot in slots]), key=_rank)
+        for listed in candidates:
             # Those before it may have brought its queue down to its due.
             own = next(slot for slot in listed.slots if slot.node == nodes.hosts[row].record.name)
             if victim := self.rights.victim(own, self._gone):
@@ -109,6 +110,7 @@ class Search:
             return None
         for victim in self._victims[before:-1][::-1]:
             self._try_sparing(trial, victim, {row: self._unit}, [])
+        self._prefer_one_big_victim(trial, row, candidates, mark, before)
         taken = self._victims[before:]
         tasks = sum(len(victim.slots) for victim in taken)
         gained = min(needed, nodes.count_on(row, shape))
@@ -117,6 +119,23 @@ class Search:
             gained = min(needed, sum(min(most[other], nodes.count_on(other, shape)) for other in rows))
         worst = max(victim.rank[:5] for victim in taken)
         return *worst, tasks / max(1, gained), *taken[0].rank[5:]
+
+    def _prefer_one_big_victim(self, trial: Trial, row: int, candidates: list[Victim], mark: int, before: int) -> None:
+        taken = self._victims[before:]
+        shapes, worst = {victim.slots[0].ask.shape for victim in taken}, max(victim.rank[:5] for victim in taken)
+        others = [
+            one
+            for one in candidates
+            if one.rank[:5] <= worst and len(one.slots) == 1 and one.slots[0].ask.shape not in shapes
+        ]
+        if len(taken) == 1 or not others:
+            return
+        for attempt in (*([one] for one in others), taken):
+            self._take_back(trial, mark, before)
+            for victim in attempt:
+                self._evict(trial, victim)
+            if self._nodes.count_on(row, self._line.shape) >= self._unit:
+                return
 
     def _make_headroom(self, trial: Trial) -> bool:
         """The nodes have room; now the caps must allow it too."""

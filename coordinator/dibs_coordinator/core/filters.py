@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dibs_coordinator.core.cards import is_of_type
 from dibs_coordinator.core.model import Node, Shape, Where
 from dibs_coordinator.core.nodes import Column, Mask, Nodes
 from dibs_shared.spec import parse_selector
@@ -26,6 +27,10 @@ def has_other_taints(node: Node, where: Where) -> bool:
     return not all(taint in where.tolerate for taint in node.settings.taints)
 
 
+def lacks_gpu_type(node: Node, where: Where) -> bool:
+    return where.gpu_type is not None and not any(is_of_type(gpu, where.gpu_type) for gpu in node.hardware.gpus)
+
+
 class Filter(NamedTuple):
     refuses: Callable[[Node, Where], bool]
     wording: str  # Completes "3 nodes ...".
@@ -36,6 +41,7 @@ FILTERS = {
     "other-node": Filter(is_another_node, "not the node asked for", "--node"),
     "labels": Filter(lacks_labels, "without the labels asked for", "--on"),
     "taints": Filter(has_other_taints, "with a taint that it does not tolerate", "--tolerate"),
+    "gpu-type": Filter(lacks_gpu_type, "without that type of GPU", "--gpu-type"),
 }
 
 
@@ -74,7 +80,7 @@ class Eligibility:
                 self._kinds.clear()
             rows = self.matching(shape.where).nonzero()[0]
             _, firsts = np.unique([column[rows] for column in nodes.capacity.values()], axis=1, return_index=True)
-            known = self._kinds[shape.where] = nodes.version, rows[firsts].tolist()
+            known = self._kinds[shape.where] = nodes.version, (rows if shape.where.gpu_type else rows[firsts]).tolist()
         return max([nodes.count_on(row, shape, when_empty=True) for row in known[1]], default=0)
 
     def _current(self, where: Where) -> tuple[int, Mask, Mask]:

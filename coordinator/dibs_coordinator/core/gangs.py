@@ -11,7 +11,7 @@ from dibs_shared.link import GANG_PORTS, Rendezvous
 def welcome(cluster: Cluster, job: Job, gang: Gang, opened: list[Occupancy]) -> None:
     """Gives new ranks their local ranks; a gang that has just formed, its rendezvous too."""
     first = cluster.host_of(opened[0].slot)
-    if opened[0].first.first == 0 or gang.rendezvous is None:
+    if len(cluster.leases_of[job.id]) == len(opened):
         hosts = ",".join(dict.fromkeys(one.slot.node for one in opened))
         gang.rendezvous = Rendezvous(first.record.hardware.address, _free_port(cluster, first), hosts)
         gang.domain = first.record.settings.labels.get(gang.within or "")

@@ -26,8 +26,10 @@ def _first_rival(cluster: Cluster, round: Round, occupancy: Occupancy) -> int:
         return _ANYONE
     if len(cluster.lines.by_key) == (own is not None):
         return _NOBODY
-    target = round.target
-    if target and target is not own and cluster.jobs[target.head].is_target and row in round.reservation().tasks:
+    for target in round.targets.ahead_of(own):
+        if cluster.jobs[target.head].is_target and row in round.targets.reservation(target).tasks:
+            return _ANYONE
+    if any(queue in account.queue.path for queue, _ in round.targets.at_caps):
         return _ANYONE
 
     with Trial(cluster) as trial:
@@ -113,7 +115,7 @@ def recall(cluster: Cluster, round: Round) -> None:
         own, last = (cluster.lines.by_key.get((ask, None)), cluster.jobs[next(reversed(occupancy.leases.values())).job])
         if ask not in idle_room:
             line = Line(ask, None, cluster.queues.account(ask), cluster.now)
-            headroom = 0 if own or round.target else cluster.queues.headroom(line.queue, ask).tasks
+            headroom = 0 if own or round.targets.lines else cluster.queues.headroom(line.queue, ask).tasks
             idle_room[ask] = headroom and min(headroom, int(placement.counts_for(cluster, line).sum()))
         if idle_room[ask] > 0 and not cluster.at_limit(last):
             idle_room[ask] -= 1

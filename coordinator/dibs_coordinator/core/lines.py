@@ -32,7 +32,7 @@ class Line:
         self.tasks = 0
         self.heap: list[int] = []  # May hold jobs that have left, but never at the top.
         self.place = (0, 0)  # Among its user's lines.
-        self.fits_at = (-1, False)  # A version of the nodes, and whether it fits them when they are empty.
+        self.pool = (-1, 0)  # A version of the nodes, and `Targets.pool_of` then.
 
     @property
     def head(self) -> int:
@@ -99,7 +99,7 @@ class Lines:
     def _tally(self, line: Line, change: int) -> None:
         self.best_effort += change * line.shape.best_effort
         bump(self.shapes, line.shape, change)
-        bump(self.millicpus, line.shape.millicpus, change)
+        bump(self.millicpus, line.shape.least_millicpus, change)
         if not line.shape.best_effort:
             bump(self.priorities, (line.queue, line.ask.priority), change)
 

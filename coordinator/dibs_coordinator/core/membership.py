@@ -2,11 +2,13 @@
 
 from msgspec import structs
 
-from dibs_coordinator.core import endings, reports, slots
+from dibs_coordinator.core import endings, reports, slots, volumes
 from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.events import NodeConfigured, NodeConnected, NodeMeasured, NodeRemoved, NodeSilent
 from dibs_coordinator.core.model import Node
 from dibs_coordinator.core.restoring import SETTLING_SECONDS
+from dibs_shared.link import Evict
+from dibs_shared.units import parse_duration
 
 
 def on_connected(cluster: Cluster, event: NodeConnected) -> None:
@@ -14,7 +16,7 @@ def on_connected(cluster: Cluster, event: NodeConnected) -> None:
     before = nodes.hosts[nodes.rows[node.name]].record if node.name in nodes.rows else node
     node = structs.replace(node, settings=before.settings)
     host = nodes.hosts[_register(cluster, node)]
-    host.connected, host.usage = True, None
+    host.connected = True
     for occupancy in [cluster.slots[id] for id in host.slots]:
         # The agent takes back all unstarted tasks before it says hello.
         slots.stop_leasing(cluster, occupancy)
@@ -40,15 +42,42 @@ def on_silent(cluster: Cluster, event: NodeSilent) -> None:
     row = cluster.nodes.rows[event.name]
     host = cluster.nodes.hosts[row]
     host.connected, host.usage = False, None
+    for slot in host.slots:
+        cluster.usage.pop(slot, None)
+        cluster.gpus_idle_since.pop(slot, None)
     _stop_giving_work(cluster, row)
 
 
 def on_measured(cluster: Cluster, event: NodeMeasured) -> None:
-    row = cluster.nodes.rows[event.name]
-    host = cluster.nodes.hosts[row]
-    before, host.usage = cluster.nodes.refusal(host), event.usage
-    if cluster.nodes.refusal(host) != before:
+    nodes, message = cluster.nodes, event.message
+    host = nodes.hosts[row := nodes.rows[event.name]]
+    refusal, barred = nodes.refusal(host), host.barred_cards
+    host.usage = message.usage or host.usage
+    nodes.measure(row)
+    if message.hardware or host.barred_cards.keys() != barred.keys():
+        _register(cluster, structs.replace(host.record, hardware=message.hardware or host.record.hardware))
+    if message.hardware or nodes.refusal(host) != refusal or host.barred_cards.keys() - barred.keys():
         _stop_giving_work(cluster, row)
+    for slot in message.tasks.keys() & host.slots.keys():
+        usage = cluster.usage[slot] = message.tasks[slot]
+        if usage.gpu_percent != 0:
+            cluster.gpus_idle_since.pop(slot, None)
+        elif slot not in cluster.gpus_idle_since:
+            cluster.gpus_idle_since[slot], cluster.round_due = cluster.now, True
+
+
+def take_back_idle_gpus(cluster: Cluster) -> None:
+    for id, since in list(cluster.gpus_idle_since.items()):
+        slot, lease = cluster.slots[id].slot, cluster.slots[id].first
+        limit = cluster.queues.by_name[slot.ask.queue].inherited("gpu_idle")
+        if limit is None or lease.started_at is None:
+            continue
+        if (due_at := max(since, lease.started_at) + parse_duration(limit)) > cluster.now:
+            cluster.wake(due_at)
+        else:
+            message = f"Its GPUs were idle for {limit}, which is all that queue {slot.ask.queue} allows."
+            cluster.effects.commands.append((slot.node, Evict(id, lease.id, lease.first, "gpu-idle", message)))
+            del cluster.gpus_idle_since[id]
 
 
 def on_configured(cluster: Cluster, event: NodeConfigured) -> None:
@@ -80,6 +109,9 @@ def on_removed(cluster: Cluster, event: NodeRemoved) -> None:
         lease = cluster.slots[next(iter(host.slots))].first
         reports.lose_first(cluster, lease, "was removed")
         endings.settle(cluster, cluster.jobs[lease.job])
+    for volume in cluster.volumes.values():
+        if volume.node == event.name:
+            volumes.move(cluster, volume, None)
     cluster.nodes.remove(event.name)
     cluster.effects.nodes[event.name] = None
     cluster.rules_changed()

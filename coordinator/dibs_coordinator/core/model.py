@@ -19,6 +19,7 @@ class Where(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     on: tuple[str, ...] = ()
     tolerate: tuple[str, ...] = ()
     node: str | None = None
+    gpu_type: str | None = None
 
 
 class Shape(Struct, frozen=True, omit_defaults=True, cache_hash=True, dict=True):
@@ -30,10 +31,26 @@ class Shape(Struct, frozen=True, omit_defaults=True, cache_hash=True, dict=True)
     resources: Amounts = ()
     where: Where = Where()
     best_effort: bool = False
+    cores: int = 0  # With these, `millicpus` is what they come to on the widest cores.
+    numa: str = "prefer"
+    volumes: Amounts = ()
+    inside: int = 0
 
     @cached_property
-    def pinned_cpus(self) -> int:
-        return 0 if self.millicpus % 1000 or self.best_effort else self.millicpus // 1000
+    def pinned(self) -> int:
+        """How many CPUs, or cores, it has to itself."""
+        return self.cores or (0 if self.millicpus % 1000 or self.best_effort else self.millicpus // 1000)
+
+    @cached_property
+    def least_millicpus(self) -> int:
+        return 1000 * self.cores or self.millicpus
+
+    @cached_property
+    def limits(self) -> Limits:
+        """Before its CPUs and cards are chosen."""
+        more = dict(self.resources)
+        disk, bridge = more.get("disk", 0), "bridge" in more
+        return Limits((), self.millicpus, self.mem, (), self.best_effort, (), disk, self.volumes, bridge, self.inside)
 
     @cached_property
     def amounts(self) -> Amounts:
@@ -43,9 +60,9 @@ class Shape(Struct, frozen=True, omit_defaults=True, cache_hash=True, dict=True)
 
     @cached_property
     def node_amounts(self) -> Amounts:
-        """What a node must have free. GPUs are not here: they are counted card by card."""
-        amounts = tuple(pair for pair in self.amounts if pair[0] != "gpus")
-        return amounts if self.pinned_cpus else (*amounts, ("task-limit", 1))
+        """What a node must have free. GPUs and whole cores are not here: they are counted one by one."""
+        amounts = tuple(pair for pair in self.amounts if pair[0] not in ("gpus", "cpus" * bool(self.cores)))
+        return amounts if self.pinned else (*amounts, ("task-limit", 1))
 
 
 class Ask(Struct, frozen=True, omit_defaults=True, cache_hash=True):
@@ -92,6 +109,7 @@ class Job(Struct, omit_defaults=True, gc=False):
     size: int = 1
     at_once: int = 0
     retries: int = 0
+    retry_mem: int = 0
     gang: Gang | None = None
     dependencies: list[tuple[int, Condition]] = []
     unmet: dict[int, list[Condition]] = {}
@@ -167,7 +185,7 @@ class Slot(Struct, omit_defaults=True, gc=False):
     # A deferred slot has its room on paper, and is bound once these evicted slots have really gone.
     deferred: list[int] | None = None
     eviction: Eviction | None = None
-    immune: bool = False  # From reclaim: it waited its turn to pass its queue's due.
+    immune: tuple[str, ...] = ()  # The grounds that its long wait has made it safe from.
 
 
 class Node(Struct):
@@ -176,6 +194,14 @@ class Node(Struct):
     boot: str
     hardware: Hardware
     settings: NodeSettings = msgspec.field(default_factory=NodeSettings)
+
+
+class Volume(Struct):
+    user: str
+    name: str
+    size: int
+    node: str | None = None
+    has_data: bool = False
 
 
 class PastUse(Struct, gc=False):

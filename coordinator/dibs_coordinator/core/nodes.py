@@ -3,8 +3,11 @@
 from functools import cached_property
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
+from dibs_coordinator.core.cards import Cards
+from dibs_coordinator.core.cpusets import Cpusets
 from dibs_coordinator.core.model import Node, Shape, Slot
 from dibs_shared.link import Limits, Usage
 from dibs_shared.units import parse_amount
@@ -15,13 +18,19 @@ Mask = NDArray[np.bool_]
 # Tasks that ask for little or nothing would otherwise be limited only by the node falling over.
 MAX_UNPINNED_TASKS = 1024
 PLENTY = 1 << 40
-_SCRAP = "gpu-scrap"  # The most that is left on one card that is partly taken.
+BUILT_IN = ("cpus", "mem", "gpus", "disk", "bridge", "task-limit")
+# Columns that are not resources. Their names hold a space, which no resource's can.
+_SCRAP = "gpu scrap"  # The most that is left on one card that is partly taken.
+_THREADS = "core threads"
+OUTSIDE_LOAD, MEM_AVAILABLE, DISK_FREE = _MEASURED = "outside load", "mem available", "disk free"
 
 
 class Host:
     """One row's details, which do not fit in columns."""
 
-    __slots__ = ("cards", "changed_at", "connected", "leaving", "record", "slots", "unpinned", "usage")
+    __slots__ = ("cards", "changed_at", "connected", "cpusets", "leaving", "record", "slots", "usage", "volumes")
+    cpusets: Cpusets
+    cards: Cards
 
     def __init__(self, record: Node) -> None:
         self.record = record
@@ -29,9 +38,12 @@ class Host:
         self.usage: Usage | None = None
         self.slots: dict[int, Slot] = {}
         self.leaving: dict[int, Slot] = {}  # Evicted: their room is free on paper, but still in use.
-        self.unpinned: list[int] = []
-        self.cards: dict[str, int] = {}  # What is free of each.
+        self.volumes = 0  # Bytes.
         self.changed_at = 0
+
+    @property
+    def barred_cards(self) -> dict[str, str]:
+        return {uuid: gpu.barred for uuid, gpu in self.usage.gpus.items() if gpu.barred} if self.usage else {}
 
 
 class Nodes:
@@ -44,11 +56,13 @@ class Nodes:
         self.clock = 0  # Ticks when a task takes or gives room.
         self.edits: list[int] = []  # The rows whose record or health has changed, oldest first.
         self.version = 0  # Ticks with each edit.
+        self.is_measured = False
+        self.zones: list[tuple[str, str, str]] = []  # For each NUMA node, its columns: CPUs, whole cores, memory.
         self._tables: dict[str, Column] = {}
         self._cells: dict[str, memoryview] = {}  # `free` again: one cell is reached faster this way.
         self._width = 1
-        for resource in ("cpus", "mem", "gpus", "task-limit", _SCRAP):
-            self.add_resource(resource)
+        for column in (*BUILT_IN, _SCRAP, _THREADS, *_MEASURED):
+            self.add_resource(column)
 
     def add_resource(self, resource: str) -> None:
         if resource not in self._tables:
@@ -69,7 +83,7 @@ class Nodes:
                 self._tables = {name: np.hstack([old, 0 * old]) for name, old in self._tables.items()}
             self._name_columns()
         self.hosts[row].record = node
-        self._recount(row)
+        self.recount(row)
         return row
 
     def remove(self, name: str) -> None:
@@ -84,27 +98,45 @@ class Nodes:
 
     def set_pools(self, caps: dict[str, int]) -> None:
         """What the root queue caps and no node offers, any node may draw on."""
-        offered = {"cpus", "mem", "gpus", "disk"}
-        offered.update(name for host in self.hosts for name in host.record.settings.resources)
+        offered = {*BUILT_IN, *(name for host in self.hosts for name in host.record.settings.resources)}
         before, self.pools = self.pools, {name: cap for name, cap in caps.items() if name not in offered}
         for row in range(len(self.hosts)) if before != self.pools else ():
-            self._recount(row)
+            self.recount(row)
 
-    def _recount(self, row: int) -> None:
+    def set_aside(self, row: int, volume_bytes: int) -> None:
+        self.hosts[row].volumes += volume_bytes
+        self._tables["disk"][:, row] -= volume_bytes
+        self.edited(row)
+
+    def recount(self, row: int) -> None:
         host = self.hosts[row]
         hardware = host.record.hardware
+        host.cpusets, host.cards = Cpusets(hardware), Cards(hardware.gpus, host.barred_cards)
         has = {name: parse_amount(name, text) for name, text in host.record.settings.resources.items()}
         has |= {"cpus": 1000 * len(hardware.cpus), "mem": hardware.mem, "gpus": 1000 * len(hardware.gpus)}
-        has |= {"task-limit": MAX_UNPINNED_TASKS} | dict.fromkeys(self.pools, PLENTY)
+        has |= {"disk": hardware.disk - host.volumes, "bridge": 1000 * hardware.addresses}
+        has |= {"task-limit": MAX_UNPINNED_TASKS, _THREADS: host.cpusets.threads} | dict.fromkeys(self.pools, PLENTY)
+        for zone in host.cpusets.zones:
+            if zone.number == len(self.zones):
+                self.zones.append((f"cpus {zone.number}", f"cores {zone.number}", f"mem {zone.number}"))
+            has.update(zip(self.zones[zone.number], (zone.cpus, len(zone.whole), zone.mem), strict=True))
         for resource in has:
             self.add_resource(resource)
         for resource, table in self._tables.items():
             table[:, row] = has.get(resource, 0)
-        host.unpinned, host.cards = list(hardware.cpus), {gpu.uuid: 1000 for gpu in hardware.gpus}
+        self._cells["gpus"][row], _ = host.cards.charge((), 0)
+        self.measure(row)
         for slot in host.slots.values():
             if not slot.eviction:
                 self.retake(row, slot.ask.shape, slot.limits)
         self.edited(row)
+
+    def measure(self, row: int) -> None:
+        usage = self.hosts[row].usage
+        values = (usage.outside_millicpus, usage.mem_available, usage.disk_free) if usage else (0, 1 << 62, 1 << 62)
+        for column, value in zip(_MEASURED, values, strict=True):
+            self._cells[column][row] = value
+        self.is_measured |= usage is not None
 
     def edited(self, row: int) -> None:
         self.version += 1
@@ -119,8 +151,13 @@ class Nodes:
         totals = {
             resource: int(np.where(usable, capacity, capacity - self.free[resource]).sum())
             for resource, capacity in self.capacity.items()
+            if " " not in resource
         }
         return totals | self.pools
+
+    @property
+    def widest_core(self) -> int:
+        return int(self.capacity[_THREADS].max(initial=1))
 
     @staticmethod
     def refusal(host: Host) -> str | None:
@@ -129,12 +166,17 @@ class Nodes:
             return "node-silent"
         if host.record.settings.drained is not None:
             return "drained"
-        return "disk-full" if host.usage and host.usage.disk_full else None
+        if host.usage and host.usage.disk_full:
+            return "disk-full"
+        return "mem-short" if host.usage and host.usage.mem_short else None
 
     def counts_by_resource(self, shape: Shape, when_empty: bool = False) -> list[tuple[str, Column]]:
         """How many such tasks each node has room for, as far as each resource goes."""
         have = self.capacity if when_empty else self.free
         counts = []
+        if shape.cores:
+            cores = sum((have[names[1]] for names in self.zones), 0 * have["cpus"])
+            counts.append(("cores", np.minimum(cores, have["cpus"] // (1000 * have[_THREADS])) // shape.cores))
         for resource, amount in shape.node_amounts:
             if resource not in have:
                 self.add_resource(resource)
@@ -144,66 +186,83 @@ class Nodes:
         elif shape.milligpus:
             per_card = 1000 // shape.milligpus
             counts.append(("gpus", have["gpus"] // 1000 * per_card + have[_SCRAP] // shape.milligpus))
+        for row, host in enumerate(self.hosts) if shape.where.gpu_type else ():
+            if host.cards.is_mixed:
+                counts[-1][1][row] = host.cards.count(shape, when_empty)
+        if shape.numa == "single":
+            counts.append(("numa", self.counts_unsplit(shape, when_empty)))
         return counts
+
+    def counts_unsplit(self, shape: Shape, when_empty: bool = False) -> Column:
+        """How many fit with each inside one NUMA node."""
+        have = self.capacity if when_empty else self.free
+        total = 0 * have["cpus"]
+        for names in self.zones:
+            counts = have[names[bool(shape.cores)]] // shape.pinned
+            total += np.minimum(counts, have[names[2]] // shape.mem) if shape.mem else counts
+        return total
+
+    def zones_needed(self, shape: Shape, rows: Column) -> Column:
+        """Over how many NUMA nodes a task would be split."""
+        needed = []
+        for which, amount in ((bool(shape.cores), shape.pinned), (2, shape.mem)):
+            roomiest_first = -np.sort([-self.free[names[which]][rows] for names in self.zones], axis=0)
+            needed.append((roomiest_first.cumsum(axis=0) < amount).sum(axis=0) + 1)
+        most: Column = np.maximum(*needed)
+        return most
 
     def count_on(self, row: int, shape: Shape, when_empty: bool = False) -> int:
         """The same for one node, at a fraction of the cost."""
         for resource, _ in shape.resources:
             self.add_resource(resource)
-        have = self.capacity if when_empty else self._cells
-        count = int(min([have[resource][row] // amount for resource, amount in shape.node_amounts]))
-        if shape.milligpus >= 1000:
-            return min(count, int(have["gpus"][row]) // shape.milligpus)
+        have, host = self.capacity if when_empty else self._cells, self.hosts[row]
+        counts = [have[resource][row] // amount for resource, amount in shape.node_amounts]
         if shape.milligpus:
-            cards = self.hosts[row].cards.values()
-            return min(count, sum((1000 if when_empty else free) // shape.milligpus for free in cards))
-        return count
+            counts.append(host.cards.count(shape, when_empty))
+        if shape.cores or shape.numa == "single":
+            cpusets = Cpusets(host.record.hardware) if when_empty else host.cpusets
+            if shape.cores:
+                cores = sum(len(zone.whole) for zone in cpusets.zones)
+                counts.append(min(cores, have["cpus"][row] // (1000 * cpusets.threads)) // shape.cores)
+            if shape.numa == "single":
+                counts.append(cpusets.count_unsplit(shape))
+        return int(min(counts))
 
     def take(self, row: int, shape: Shape) -> Limits:
-        """Picks CPUs and cards for a task that fits."""
-        host = self.hosts[row]
-        pinned: tuple[int, ...] = ()
-        cards: tuple[str, ...] = ()
-        if count := shape.pinned_cpus:
-            if host.leaving:
-                in_use = {cpu for slot in host.leaving.values() for cpu in slot.limits.pinned}
-                host.unpinned.sort(key=in_use.__contains__)
-            pinned = tuple(host.unpinned[:count])
-            del host.unpinned[:count]
+        """Picks CPUs, memory and cards for a task that fits."""
+        host, limits = self.hosts[row], shape.limits
+        near = host.cards.homes(shape) if shape.milligpus else ()
+        if shape.pinned:
+            avoid = {cpu for slot in host.leaving.values() for cpu in slot.limits.pinned} if host.leaving else ()
+            pinned, numa = host.cpusets.take(shape, near, avoid)
+            limits = structs.replace(limits, pinned=pinned, millicpus=1000 * len(pinned), numa=numa)
         if shape.milligpus:
-            share = min(1000, shape.milligpus)
-            fullest_first = sorted(
-                (free, n, uuid) for n, (uuid, free) in enumerate(host.cards.items()) if free >= share
-            )
-            cards = tuple(uuid for _, _, uuid in fullest_first[: shape.milligpus // share])
-        self._charge(row, shape, cards, -1)
-        return Limits(pinned, shape.millicpus, shape.mem, cards, shape.best_effort)
+            limits = structs.replace(limits, gpus=host.cards.choose(shape, host.cpusets.numa_of(limits.pinned) or near))
+        self._charge(row, shape, limits, -1)
+        return limits
 
     def retake(self, row: int, shape: Shape, limits: Limits) -> None:
-        host = self.hosts[row]
-        if limits.pinned:
-            host.unpinned = [cpu for cpu in host.unpinned if cpu not in limits.pinned]
+        self.hosts[row].cpusets.retake(limits.pinned, limits.numa)
         for resource, _ in shape.resources:
             self.add_resource(resource)
-        self._charge(row, shape, limits.gpus, -1)
+        self._charge(row, shape, limits, -1)
 
     def give(self, row: int, shape: Shape, limits: Limits) -> None:
-        host = self.hosts[row]
-        if limits.pinned:
-            present = host.record.hardware.cpus  # A CPU may have gone offline meanwhile.
-            host.unpinned += [cpu for cpu in limits.pinned if cpu in present]
-            host.unpinned.sort()
-        self._charge(row, shape, limits.gpus, 1)
+        self.hosts[row].cpusets.give(limits.pinned, limits.numa)
+        self._charge(row, shape, limits, 1)
 
-    def _charge(self, row: int, shape: Shape, cards: tuple[str, ...], sign: int) -> None:
+    def _charge(self, row: int, shape: Shape, limits: Limits, sign: int) -> None:
         cells, host = self._cells, self.hosts[row]
         for resource, amount in shape.node_amounts:
             cells[resource][row] += sign * amount
-        if cards:
-            for uuid in filter(host.cards.__contains__, cards):
-                host.cards[uuid] += sign * min(1000, shape.milligpus)
-            cells["gpus"][row] = sum(free for free in host.cards.values() if free == 1000)
-            cells[_SCRAP][row] = max([free for free in host.cards.values() if free < 1000], default=0)
+        if limits.pinned:
+            if shape.cores:
+                cells["cpus"][row] += sign * limits.millicpus
+            for zone in host.cpusets.zones:
+                cpus, cores, mem = self.zones[zone.number]
+                cells[cpus][row], cells[cores][row], cells[mem][row] = zone.cpus, len(zone.whole), max(0, zone.mem)
+        if limits.gpus:
+            cells["gpus"][row], cells[_SCRAP][row] = host.cards.charge(limits.gpus, sign * shape.milligpus)
         self.clock = host.changed_at = self.clock + 1
 
     def free_on(self, row: int, resource: str) -> int:
@@ -212,10 +271,11 @@ class Nodes:
     def obstacles(self, row: int, shape: Shape, limits: Limits) -> list[int]:
         """The evicted slots that must really be gone before a task that has taken this room can start."""
         leaving = self.hosts[row].leaving.values()
+        in_use = [dict(slot.ask.shape.node_amounts, cpus=slot.limits.millicpus) for slot in leaving]
         in_the_way = any(
             {*limits.pinned, *limits.gpus} & {*slot.limits.pinned, *slot.limits.gpus} for slot in leaving
         ) or any(
-            sum(dict(slot.ask.shape.node_amounts).get(resource, 0) for slot in leaving) > self._cells[resource][row]
-            for resource, _ in shape.node_amounts
+            amount and sum(one.get(resource, 0) for one in in_use) > self._cells[resource][row]
+            for resource, amount in dict(shape.node_amounts, cpus=limits.millicpus).items()
         )
         return [slot.id for slot in leaving] if in_the_way else []

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from dibs_coordinator.core import volumes
 from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.lines import Line
 from dibs_coordinator.core.model import Shape
 from dibs_coordinator.core.nodes import Column
-from dibs_coordinator.core.scores import SCORES
+from dibs_coordinator.core.scores import SCORES, penalties
 from dibs_coordinator.core.trial import Placement, Trial
 
 # Up to this many nodes the very best is taken. Above it, any that is nearly as good will do, so that
@@ -16,17 +17,19 @@ _NEARLY = 0.01
 _MAX_SHORTLIST = 256
 
 
-def counts_for(cluster: Cluster, line: Line, when_empty: bool = False, when_up: bool = False) -> Column:
+def counts_for(cluster: Cluster, line: Line, when_empty: bool = False) -> Column:
     """How many of the line's tasks each node could take."""
     shape, gang, eligible = line.shape, line.gang, cluster.eligible
     (_, counts), *others = cluster.nodes.counts_by_resource(shape, when_empty)
     for _, other in others:
         np.minimum(counts, other, out=counts)
-    counts *= eligible.matching(shape.where) if when_up else eligible.usable(shape.where)
+    counts *= eligible.usable(shape.where)
     np.maximum(counts, 0, out=counts)
+    if shape.volumes:
+        volumes.restrict(cluster, line.ask, counts, when_empty)
     if gang and gang.joins:
         _beside_its_gang(cluster, line, counts)
-    elif gang and gang.per_node:
+    if gang and gang.per_node:
         counts = (counts >= unit_of(line)) * unit_of(line)
     return counts
 
@@ -74,12 +77,12 @@ class Placer:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._nodes = cluster, cluster.nodes
         self._score = SCORES[cluster.policy.placement]
-        self._shortlists: dict[tuple[Shape, bool], tuple[int, list[int]]] = {}
+        self._shortlists: dict[tuple[Shape, object], tuple[int, list[int]]] = {}
 
     def forget(self) -> None:
         self._shortlists.clear()
 
-    def from_shortlist(self, trial: Trial, shape: Shape, restricted: bool, most: int) -> list[Placement]:
+    def from_shortlist(self, trial: Trial, shape: Shape, restricted: object, most: int) -> list[Placement]:
         """Nodes that an earlier pass found as good as its choice, and that have not changed since."""
         placed: list[Placement] = []
         listed_at, rows = self._shortlists.get((shape, restricted), (0, []))
@@ -88,39 +91,53 @@ class Placer:
                 placed.append(trial.place(row, shape))
         return placed
 
-    def place(self, trial: Trial, line: Line, counts: Column, restricted: bool, most: int) -> list[Placement]:
+    def place(self, trial: Trial, line: Line, counts: Column, restricted: object, most: int) -> list[Placement]:
         """At least what the line needs at once, and up to `most`; or none."""
         if line.gang and line.gang.within:
             domains = domains_of(self._cluster, line)
             totals = by_domain(domains, counts)
             if totals.max() < line.least:
                 return []
-            # The fullest that will do, which leaves the roomy ones for bigger gangs.
-            counts = counts * (domains == np.where(totals >= line.least, totals, totals.max() + 1).argmin())
+            # The fullest that has room for every rank, which leaves the roomy ones for bigger gangs.
+            enough = totals >= min(line.members[line.head], totals.max())
+            counts = counts * (domains == np.where(enough, totals, totals.max() + 1).argmin())
         elif line.least > 1 and counts.sum() < line.least:
             return []
         return self.fill(trial, line, counts, restricted, most)
 
-    def fill(self, trial: Trial, line: Line, counts: Column, restricted: bool, most: int) -> list[Placement]:
+    def fill(self, trial: Trial, line: Line, counts: Column, restricted: object, most: int) -> list[Placement]:
         shape, unit, placed = line.shape, unit_of(line), list[Placement]()
         while len(placed) < most and len(rows := counts.nonzero()[0]):
+            most_on = counts
+            if len(rows) > 1 and len(self._nodes.zones) > 1 and shape.pinned and shape.numa == "prefer":
+                rows, most_on = self._least_split(shape, rows, counts, unit)
             wanted, one_each = most - len(placed), len(rows) > 1 and self._score.falls_with_use
-            spare = min(line.tasks - most, _MAX_SHORTLIST) if one_each and not line.gang else 0
+            spare = min(line.tasks - most, _MAX_SHORTLIST) if one_each and not (line.gang or shape.volumes) else 0
             best = self._best(shape, rows, wanted + max(0, spare) if one_each else 1)
             if len(best) > wanted:
                 self._shortlists[shape, restricted] = self._nodes.clock, best[wanted:]
                 del best[wanted:]
-            each = unit if one_each else int(counts[best[0]])
+            each = unit if one_each else int(most_on[best[0]])
             for row in best:
                 for _ in range(min(each, most - len(placed))):
                     placed.append(trial.place(row, shape))
             counts[best] -= each
         return placed
 
+    def _least_split(self, shape: Shape, rows: Column, counts: Column, unit: int) -> tuple[Column, Column]:
+        """The nodes that keep a task within the fewest NUMA nodes, and how many tasks each keeps so."""
+        unsplit = np.minimum(self._nodes.counts_unsplit(shape), counts)
+        if len(whole := (unsplit >= unit).nonzero()[0]):
+            return whole, unsplit
+        needed = self._nodes.zones_needed(shape, rows)
+        return rows[needed == needed.min()], np.minimum(counts, unit)
+
     def _best(self, shape: Shape, rows: Column, wanted: int) -> list[int]:
         cluster = self._cluster
         if len(rows) > 1:
             scores = self._score.of(self._nodes, shape)
+            if self._nodes.is_measured:
+                scores -= penalties(self._nodes, shape)
             for node in {slot.node for slot in cluster.leaving.values()}:
                 scores[self._nodes.rows[node]] -= 1  # Room there may not be free for a while.
             scores = scores[rows]

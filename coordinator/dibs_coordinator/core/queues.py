@@ -215,13 +215,19 @@ class Queues:
                     least = min(least, Headroom(count, above, resource), key=_tasks)
                 if above is self.root:
                     cap = min(totals.get(resource, 0), 1 << 62 if cap is None else cap)
-                if below and cap is not None and resource in above.guarantee and not ask.shape.best_effort:
+                if below and cap is not None and resource in above.guarantee:
                     unused = {
                         child: max(0, child.guarantee.get(resource, 0) - busy * child.held[resource])
                         for child in above.children
                     }
-                    if kept := sum(unused.values()) - unused[below]:
-                        count = max(cap - held - kept, unused[below]) // amount
+                    if kept := sum(unused.values()) - unused[below] * (not ask.shape.best_effort):
+                        count = (
+                            max(
+                                cap - held - kept - busy * above.lent[resource],
+                                unused[below] * (not ask.shape.best_effort),
+                            )
+                            // amount
+                        )
                         least = min(least, Headroom(count, above, resource, guarantees=True), key=_tasks)
         return least
 

@@ -2,8 +2,10 @@
 
 import signal
 
-from dibs_coordinator.core import endings, slots
-from dibs_coordinator.core.cluster import Cluster
+from msgspec import structs
+
+from dibs_coordinator.core import endings, slots, volumes
+from dibs_coordinator.core.cluster import Cluster, shared_copy
 from dibs_coordinator.core.events import NodeReported, NodeSettled
 from dibs_coordinator.core.model import Attempt, Failure, Gang, Job, Span
 from dibs_shared.api import State
@@ -109,6 +111,10 @@ def _end_first(cluster: Cluster, lease: Span, report: Ended) -> None:
         stderr_bytes=report.stderr_bytes,
     )
     cluster.effects.attempts.append(attempt)
+    if job.ask.shape.volumes and reason != "start-failed":
+        volumes.note_use(cluster, job.ask)
+    if again and reason == "oom" and job.retry_mem > job.ask.shape.mem:
+        job.ask = shared_copy(structs.replace(job.ask, shape=structs.replace(job.ask.shape, mem=job.retry_mem)))
     lease.started_at = None
     slots.shrink(cluster, lease, position + 1, lease.stop)
     if again:

@@ -1,12 +1,15 @@
 """Room that is kept for the target, the first job that lacks it. Others go ahead if they cannot delay it."""
 
+from typing import NamedTuple
+
 import numpy as np
+from numpy.typing import NDArray
 
 from dibs_coordinator.core import placement
 from dibs_coordinator.core.cluster import NEVER, Cluster
 from dibs_coordinator.core.lines import Line
 from dibs_coordinator.core.model import Ask, Shape
-from dibs_coordinator.core.nodes import Column
+from dibs_coordinator.core.nodes import Column, Mask
 from dibs_coordinator.core.trial import Placement, Trial
 from dibs_shared.units import parse_duration
 
@@ -17,23 +20,34 @@ _TIES_FOLLOWED = 32
 _KEPT_SECONDS_PER_STEP = 1e-4
 
 
+class _Locks(NamedTuple):
+    since: float
+    first: dict[int, int]
+    second: dict[int, int]
+    review_at: float
+
+
 class Reservation:
-    def __init__(self, cluster: Cluster, line: Line, before: "Reservation | None" = None) -> None:
-        """`before` is the same job's last one. Its locks stay, so that the same nodes go on draining."""
+    def __init__(self, cluster: Cluster, line: Line, open_rows: Mask, before: "Reservation | None" = None) -> None:
+        """`before` is the same job's last one."""
         self.job, self.ask = line.head, line.ask
         self.start_at: float | None = None  # None where tasks without limits are in the way.
-        self._cluster = cluster
+        self._cluster, self._open_rows = cluster, open_rows
+        self._locks: _Locks | None = None
         with Trial(cluster) as trial:
             self.tasks = self._soonest(trial, line)
             steps = trial.mark
             if self.start_at is None:
-                self.tasks = before.tasks if before and before.start_at is None else self._nearest(line)
+                self._locks = self._lock(line, before._locks if before else None)
+                self.tasks = self._locks.second | self._locks.first
             self.rows = np.fromiter(self.tasks, np.int64)
             # What the nodes will have beyond the target's needs. It is negative where they still lack some.
             self._spare = {resource: free[self.rows] for resource, free in cluster.nodes.free.items()}
             counts = np.fromiter(self.tasks.values(), np.int64)
             for resource, amount in _in_whole_cards(line.shape):
                 self._spare[resource] -= counts * amount
+            if line.shape.cores or line.shape.numa == "single":  # Which CPUs others take would matter too.
+                self._spare["cpus"].clip(max=0, out=self._spare["cpus"])
         self.stale_at = cluster.now + steps * _KEPT_SECONDS_PER_STEP * (steps > _CHEAP_STEPS)
 
     def _soonest(self, trial: Trial, line: Line) -> dict[int, int]:
@@ -42,8 +56,8 @@ class Reservation:
         gone = () if line.ask.no_preempt else cluster.best_effort
         for id in gone:
             trial.vacate(cluster.slots[id].slot)
-        counts, domains = placement.counts_for(cluster, line), placement.domains_of(cluster, line)
-        most, unit = placement.counts_for(cluster, line, when_empty=True), placement.unit_of(line)
+        counts, domains = placement.counts_for(cluster, line) * self._open_rows, placement.domains_of(cluster, line)
+        most, unit = placement.counts_for(cluster, line, when_empty=True) * self._open_rows, placement.unit_of(line)
         totals = placement.by_domain(domains, counts)
         domain, at = int(totals.argmax()), cluster.now
         for ends_by, id in cluster.endings:
@@ -65,13 +79,28 @@ class Reservation:
         counts *= domains == domain
         return _first_rows(counts, -counts, line.least)
 
-    def _nearest(self, line: Line) -> dict[int, int]:
-        """The nodes that lack the least."""
-        cluster, nodes = self._cluster, self._cluster.nodes
-        most, domains = (placement.counts_for(cluster, line, when_empty=True), placement.domains_of(cluster, line))
-        wanted, lack = np.clip(most, 1, line.least), np.zeros(len(most))
-        for resource, amount in _in_whole_cards(line.shape):
-            np.maximum(lack, 1 - nodes.free[resource] / (wanted * amount), out=lack)
+    def _lock(self, line: Line, before: _Locks | None) -> _Locks:
+        """The first locks stay, so that the same nodes go on draining. As a task there may never end, others are
+        locked too after a while, and chosen again each time that the wait has doubled."""
+        cluster, now = self._cluster, self._cluster.now
+        most = placement.counts_for(cluster, line, when_empty=True) * self._open_rows
+        if before is None or not before.first:
+            wanted, lack = np.clip(most, 1, line.least), np.zeros(len(most))
+            for resource, amount in _in_whole_cards(line.shape):
+                np.maximum(lack, 1 - cluster.nodes.free[resource] / (wanted * amount), out=lack)
+            return _Locks(now, self._best_rows(line, most, lack), {}, now + parse_duration(cluster.policy.patience))
+        if now < before.review_at:
+            return before
+        # The longer a task has run, the longer it is likely to go on. Ids tell their order.
+        oldest = np.array([min(host.slots, default=cluster.last_id) for host in cluster.nodes.hosts])
+        second = self._best_rows(line, most, oldest.argsort()[::-1].argsort() / len(oldest))
+        return before._replace(second=second, review_at=2 * now - before.since)
+
+    def _best_rows(self, line: Line, most: Column, lack: NDArray[np.float64]) -> dict[int, int]:
+        """Enough nodes, those that lack the least; or none, if there are not enough."""
+        domains = placement.domains_of(self._cluster, line)
+        if placement.most_at_once(self._cluster, line, most) < line.least:
+            return {}
         if line.gang and line.gang.within:
             possible = placement.by_domain(domains, most) >= line.least
             has = placement.by_domain(domains, (most * (1 - lack) * 1000).astype(np.int64))
@@ -106,12 +135,12 @@ class Reservation:
 
 
 def _in_whole_cards(shape: Shape) -> tuple[tuple[str, int], ...]:
-    if not shape.milligpus:
-        return shape.node_amounts
-    return (*shape.node_amounts, ("gpus", max(1000, shape.milligpus)))
+    """What a task takes at most: a fraction of a card may break a whole one."""
+    cores = (("cpus", shape.millicpus),) * bool(shape.cores)
+    return *shape.node_amounts, *cores, *(("gpus", max(1000, shape.milligpus)),) * bool(shape.milligpus)
 
 
-def _first_rows(counts: Column, rank: "np.typing.NDArray[np.number]", needed: int) -> dict[int, int]:
+def _first_rows(counts: Column, rank: NDArray[np.number], needed: int) -> dict[int, int]:
     rows = counts.nonzero()[0]
     rows = rows[rank[rows].argsort(kind="stable")[:needed] if needed > 1 else [rank[rows].argmin()]]
     chosen = {}

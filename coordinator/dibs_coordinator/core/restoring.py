@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from dibs_coordinator.core import slots
 from dibs_coordinator.core.cluster import Cluster, shared_copy
-from dibs_coordinator.core.model import Job, Node, PastUse, Slot, Span
+from dibs_coordinator.core.model import Job, Node, PastUse, Slot, Span, Volume
 from dibs_shared.settings import Policy, QueueSpec
 
 # Until the nodes are back, the cluster looks smaller than it is, and queues look above their due.
@@ -16,6 +16,7 @@ class Saved(NamedTuple):
     queues: list[QueueSpec]
     past_use: list[PastUse]
     nodes: list[Node]
+    volumes: list[Volume]
     jobs: list[Job]
     slots: list[Slot]  # These and the spans come in the order of their ids.
     spans: list[Span]
@@ -31,6 +32,10 @@ def restore(cluster: Cluster, saved: Saved, now: float) -> None:
         (queue.account(past.user) if past.user else queue).past = past
     for node in saved.nodes:
         nodes.register(node)
+    for volume in saved.volumes:
+        cluster.volumes[volume.user, volume.name] = volume
+        if volume.node is not None:
+            nodes.set_aside(nodes.rows[volume.node], volume.size)
     nodes.set_pools(queues.root.cap)
     cluster.claims_from = now + SETTLING_SECONDS * bool(saved.nodes)
 
@@ -58,5 +63,5 @@ def restore(cluster: Cluster, saved: Saved, now: float) -> None:
     for job in saved.jobs:
         for parent in job.unmet:
             cluster.dependents.setdefault(parent, set()).add(job.id)
-        cluster.target = job.id if job.is_target else cluster.target
+        cluster.targets += [job.id] * job.is_target
         cluster.update_line(job, since=job.submitted_at if job.started_at is None else now)

@@ -1,11 +1,11 @@
-"""A scheduling round. docs/policy.md tells the rules; `why` and dry runs rehearse this same code."""
+"""A scheduling round. docs/sharing.md tells the rules; `why` and dry runs rehearse this same code."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from dibs_coordinator.core import gangs, placement, slots
+from dibs_coordinator.core import endings, gangs, placement, slots, volumes
 from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.eviction import Search
 from dibs_coordinator.core.lines import Line, Order
@@ -13,7 +13,7 @@ from dibs_coordinator.core.model import Eviction, Shape
 from dibs_coordinator.core.nodes import PLENTY, Mask
 from dibs_coordinator.core.placement import Placer
 from dibs_coordinator.core.queues import Headroom, Queue
-from dibs_coordinator.core.reservation import Reservation
+from dibs_coordinator.core.targets import Targets
 from dibs_coordinator.core.trial import Placement, Trial
 from dibs_coordinator.core.victims import Rights, Victim
 from dibs_shared.units import parse_duration
@@ -35,6 +35,7 @@ class Plan(NamedTuple):
 class Blocked(NamedTuple):
     reason: str  # "room", "reserved", "queue-cap", "cap-reserved" or "queue-order"
     headroom: Headroom | None = None
+    behind: int | None = None  # The job that the room is kept for.
 
 
 _NO_ROOM = Blocked("room")
@@ -47,15 +48,13 @@ class Round:
         self._rehearsal, self._policy = rehearsal, cluster.policy
         self._placer, self._last_old_id = Placer(cluster), cluster.last_id
         self._patient_since = cluster.now - parse_duration(cluster.policy.patience)
-        self.target: Line | None = None
-        self._reservation: Reservation | None = None
+        self.targets = Targets(cluster, rehearsal)
         self.verdicts: dict[Line, Blocked] = {}
         self._first_call: set[tuple[Queue, str]] = set()  # What is left of a queue's due, for an earlier job.
-        self._capped: dict[tuple[Queue | None, str], Line] = {}  # The first that has waited long at each cap.
         self._outrun: set[tuple[object, ...]] = set()
         self._searches: dict[Line, Search] = {}
         self._most_free: dict[str, int] = {}  # On any one node; perhaps out of date, but never too low.
-        self._steps, self._claimed = 0, False
+        self.steps, self._claimed = 0, False
         self._queues.set_totals(self._nodes.totals, cluster.now)
         self._contested = self._policy.fair and sum(bool(q.busy or q.slots) for q in self._queues.by_name.values()) > 1
         if self._contested:
@@ -65,7 +64,7 @@ class Round:
                 queue.deserved = {}
         self._least_millicpus = min(cluster.lines.millicpus, default=0)
         self._claimants = self._queues_that_may_evict()
-        self._is_full = False
+        self._is_full = self._is_void = False
 
     def run(self) -> bool:
         """Returns whether there is nothing more to do."""
@@ -75,16 +74,13 @@ class Round:
                 if plan := self.turn(trial, line, order, due_only):
                     trial.keep()
                     self._start(line, plan)
-            # A gang that is evicted takes its waiting ranks out of line, which voids the order.
-            if self._steps > MAX_STEPS or (plan and any(victim.whole_gang for victim in plan.victims)):
+            if self._is_void or self.steps > MAX_STEPS:
                 return False
-        before = cluster.jobs.get(cluster.target or 0)
-        cluster.target = self.target.head if self.target else None
-        if before and before.is_target and before.id != cluster.target:
-            before.is_target = False
-            cluster.changed(before)
-        # What this round has started or evicted may open the way for a claim that it had refused.
-        return not (self._claimed and cluster.last_id > self._last_old_id)
+        self.targets.record()
+        if cluster.last_id == self._last_old_id:
+            return True
+        # What this round has started or evicted may open the way for a claim.
+        return not (self._claimed or (self.verdicts and self._queues_that_may_evict() - self._claimants))
 
     def turns(self) -> Iterator[tuple[Line, Order, bool]]:
         """First the target and the aged; then each queue up to its due; then the rest; then best-effort work."""
@@ -109,10 +105,14 @@ class Round:
     def _promised(self) -> list[Line]:
         """A target that others have been held back for keeps its place, against all but higher priority."""
         cluster = self._cluster
-        line = cluster.lines.by_job.get(cluster.target or 0)
-        if not line or line.head != cluster.target or not cluster.jobs[line.head].is_target:
-            return []
-        return [] if any(_outranks(*other, line) for other in cluster.lines.priorities) else [line]
+        lines = [cluster.lines.by_job[id] for id in cluster.targets if id in cluster.lines.by_job]
+        return [
+            line
+            for line in lines
+            if line.head in cluster.targets
+            and cluster.jobs[line.head].is_target
+            and not any(_outranks(*other, line) for other in cluster.lines.priorities)
+        ]
 
     def _is_due_any(self, queue: Queue) -> bool:
         if "cpus" not in queue.deserved or queue.explicit or not self._least_millicpus:
@@ -123,11 +123,13 @@ class Round:
     def _is_worth_a_turn(self, line: Line) -> bool:
         if line.shape.best_effort or line in self.verdicts:
             return False
-        return not self.target or self._rehearsal or line.queue in self._claimants or self._might_fit(line.shape)
+        if not self.targets.lines or self._rehearsal or line.queue in self._claimants or self._might_fit(line.shape):
+            return True
+        return line.since <= self._patient_since and self.targets.has_place_for(line)
 
     def _might_fit(self, shape: Shape) -> bool:
         most_free = self._most_free
-        return shape.millicpus <= most_free.get("cpus", PLENTY) and shape.mem <= most_free.get("mem", 1 << 62)
+        return shape.least_millicpus <= most_free.get("cpus", PLENTY) and shape.mem <= most_free.get("mem", 1 << 62)
 
     def _queues_that_may_evict(self) -> set[Queue]:
         """A quick test that errs on the side of yes."""
@@ -155,7 +157,7 @@ class Round:
             most, resource = line.queue.within_deserved(line.shape.amounts)
             if most < line.least:
                 order.passed.add(line)
-                if self._is_unstarted(line) and not self._is_oversize(line):
+                if self._is_unstarted(line) and not self.is_oversize(line):
                     self._first_call.add((line.queue, resource))
                 return None
         outcome = self.plan(trial, line, most, evicting)
@@ -172,10 +174,10 @@ class Round:
         if self._first_call and any((line.queue, name) in self._first_call for name, _ in line.shape.amounts):
             return Blocked("queue-order")
         headroom = self._queues.headroom(line.queue, line.ask)
-        if headroom.queue and (kept := self._headroom_behind_others(line)).tasks < headroom.tasks:
-            if kept.tasks < line.least <= headroom.tasks:
-                return Blocked("cap-reserved", kept)
-            headroom = kept if kept.tasks >= line.least else headroom
+        if headroom.queue and headroom.tasks >= line.least and not line.shape.best_effort:
+            headroom, ahead = self.targets.headroom_behind(line)
+            if ahead and headroom.tasks < line.least:
+                return Blocked("cap-reserved", headroom, ahead.head)
         if headroom.tasks < line.least:
             blocked = Blocked("queue-cap", headroom)
         else:
@@ -185,53 +187,38 @@ class Round:
             blocked = outcome
         return (evicting and line.queue in self._claimants and self._claim(trial, line)) or blocked
 
-    def _headroom_behind_others(self, line: Line) -> Headroom:
-        """What the caps allow, once the jobs that room is kept for have had theirs."""
-        ahead = [other for other in self._capped.values() if other is not line and not line.shape.best_effort]
-        for others in (ahead + [self.target] * (self.target not in (None, line)), ahead):
-            for other in filter(None, others):
-                self._queues.adjust(other.ask, other.least)
-            headroom = self._queues.headroom(line.queue, line.ask)
-            for other in filter(None, others):
-                self._queues.adjust(other.ask, -other.least)
-            if headroom.tasks >= line.least or len(others) == len(ahead) or not self._passes_target(line):
-                break
-        return headroom
-
-    def _passes_target(self, line: Line) -> bool:
-        return self._queues.headroom(line.queue, line.ask).tasks >= line.least and self.reservation().lets_pass(
-            line.ask
-        )
-
     def _turn_size(self, line: Line) -> int:
         waiting = line.members[line.heap[0]]
-        if line.gang or waiting == 1:
+        if line.gang or waiting == 1 or line.shape.volumes:
             return line.least
         totals = self._queues.totals
         share = max([amount / (totals.get(resource) or 1) for resource, amount in line.shape.amounts], default=0)
         return max(1, min(waiting, MAX_STEPS, int(_TURN_SHARE / share) if share else 16))
 
     def _place(self, trial: Trial, line: Line, most: int) -> Plan | Blocked:
-        shape, behind_target = line.shape, self.target is not None and self.target is not line
+        shape, targets = line.shape, self.targets
         if not self._might_fit(shape):
             return _NO_ROOM
-        reservation = self._reservation if behind_target else None
-        restricted = behind_target and not (reservation and reservation.lets_pass(line.ask))
-        placed = [] if line.gang else self._placer.from_shortlist(trial, shape, restricted, most)
-        if not placed:
-            self._steps += 3
-            counts = placement.counts_for(self._cluster, line)
-            if behind_target and shape.amounts:
+        binding, counts = [], None
+        if targets.lines and shape.amounts and (ahead := targets.ahead_of(line)):
+            if ahead[-1] not in targets.reservations:
+                counts = placement.counts_for(self._cluster, line)
                 if placement.most_at_once(self._cluster, line, counts) < line.least:
                     return self._out_of_room()
-                reservation = self.reservation()
-                if restricted := not reservation.lets_pass(line.ask):
-                    reservation.restrict(counts, shape)
-                    counts -= counts % placement.unit_of(line)
-            placed = self._placer.place(trial, line, counts, restricted, most)
+            binding = targets.binding(line)
+        placed = [] if line.gang else self._placer.from_shortlist(trial, shape, tuple(binding), most)
+        if not placed:
+            self.steps += 3
+            counts = placement.counts_for(self._cluster, line) if counts is None else counts
+            if binding and placement.most_at_once(self._cluster, line, counts) < line.least:
+                return self._out_of_room()
+            for reservation in binding:
+                reservation.restrict(counts, shape)
+                counts -= counts % placement.unit_of(line)
+            placed = self._placer.place(trial, line, counts, tuple(binding), most)
             if not placed:
-                return Blocked("reserved") if restricted and shape.amounts else self._out_of_room()
-        if restricted and reservation and not self._rehearsal:
+                return Blocked("reserved", behind=binding[0].job) if binding else self._out_of_room()
+        for reservation in () if self._rehearsal else binding:
             reservation.use_spare(placed, shape)
         return Plan(placed)
 
@@ -244,24 +231,6 @@ class Round:
         )
         return _NO_ROOM
 
-    def reservation(self) -> Reservation:
-        """Worked out only once some job could take the target's room. From then on it is a promise."""
-        cluster, line = self._cluster, self.target
-        assert line
-        if self._reservation is None:
-            before = cluster.reservation
-            if before and (before.job, before.ask) != (line.head, line.ask):
-                before = None
-            self._reservation = (
-                before if before and cluster.now < before.stale_at else Reservation(cluster, line, before)
-            )
-            if not self._rehearsal:
-                cluster.reservation = self._reservation
-                if not (job := cluster.jobs[line.head]).is_target:
-                    job.is_target = True
-                    cluster.effects.jobs[job.id] = job
-        return self._reservation
-
     def _claim(self, trial: Trial, line: Line) -> Plan | None:
         cluster = self._cluster
         rights, self._claimed = Rights(cluster, line, self._last_old_id), True
@@ -273,24 +242,31 @@ class Round:
         search = self._searches.get(line) or Search(cluster, line, rights, self._placer)
         self._searches[line], search.rights = search, rights
         found = search.claim(trial, self._rows_open_to(line, rights))
-        self._steps += search.steps // 10
+        self.steps += search.steps // 10
         if not found and search.steps > _CHEAP_SEARCH_STEPS and not self._rehearsal:
             cluster.claims_from = cluster.now + search.steps * _PAUSE_SECONDS_PER_STEP
         search.steps = 0
+        if (
+            found
+            and line.shape.volumes
+            and self._nodes.free_on(found[0][0][0], "disk") < volumes.space_to_find(cluster, line.ask)
+        ):
+            return None
         return found and Plan(*found)
 
     def _rows_open_to(self, line: Line, rights: Rights) -> Mask:
         rows = np.ones(len(self._nodes.hosts), bool)
-        if self.target and self.target is not line and not (reservation := self.reservation()).lets_pass(line.ask):
+        for reservation in self.targets.binding(line):
             # Locks may last for ever, so at first they do not bar a queue from what it is due.
-            is_new_lock = reservation.start_at is None and self.target.since > self._patient_since
-            rows[reservation.rows] = is_new_lock and bool(rights.priority or rights.debtors)
+            since = self._cluster.lines.by_job[reservation.job].since
+            is_new_lock = reservation.start_at is None and since > self._patient_since
+            rows[reservation.rows] &= is_new_lock and bool(rights.priority or rights.debtors)
         return rows
 
     def _is_unstarted(self, line: Line) -> bool:
         return line.head not in self._cluster.leases_of
 
-    def _is_oversize(self, line: Line) -> bool:
+    def is_oversize(self, line: Line) -> bool:
         """Bigger, all by itself, than what its queue is due."""
         deserved, amounts = line.queue.deserved, line.queue.counted(line.shape.amounts)
         return any(line.least * amount > deserved.get(name, 1 << 62) + 0.5 for name, amount in amounts)
@@ -308,15 +284,15 @@ class Round:
         elif blocked.headroom and blocked.headroom.queue and self._has_earned(line):
             if self._queues.headroom(
                 line.queue, line.ask, when_idle=self._queues.totals
-            ).tasks >= line.least and self.ever_fits(line):
-                self._capped.setdefault((blocked.headroom.queue, blocked.headroom.resource), line)
+            ).tasks >= line.least and self.targets.pool_of(line):
+                self.targets.at_caps.setdefault((blocked.headroom.queue, blocked.headroom.resource), line)
         elif (
-            self.target is None
-            and (rivalry not in self._outrun or self._has_earned(line))
+            (self._has_earned(line) or not (self.targets.lines or rivalry in self._outrun))
             and (blocked.headroom is None or self._lacks_room_too(line, blocked.headroom))
             and self.may_be_target(line)
+            and self.targets.has_place_for(line)
         ):
-            self.target = line
+            self.targets.add(line)
             self._placer.forget()
 
     def _lacks_room_too(self, line: Line, headroom: Headroom) -> bool:
@@ -328,25 +304,25 @@ class Round:
         if not self._policy.reserve or line.shape.best_effort or not self._is_unstarted(line):
             return False
         is_due = line.queue.within_deserved(line.shape.amounts)[0] >= line.least
-        return (is_due or self._has_earned(line)) and self.ever_fits(line)
-
-    def ever_fits(self, line: Line) -> bool:
-        if line.fits_at[0] != self._nodes.version:
-            counts = placement.counts_for(self._cluster, line, when_empty=True)
-            line.fits_at = (self._nodes.version, placement.most_at_once(self._cluster, line, counts) >= line.least)
-        return line.fits_at[1]
+        return (is_due or self._has_earned(line)) and bool(self.targets.pool_of(line))
 
     def _start(self, line: Line, plan: Plan) -> None:
         cluster, job = self._cluster, self._cluster.jobs[line.heap[0]]
-        immune = self._contested and self._has_earned(line) and self._is_oversize(line)
+        immune: tuple[str, ...] = ()
+        if self._has_earned(line):
+            # Else a job that was aged to the front would be evicted at once, each time.
+            is_aged = job.evicted_by and line.since <= cluster.now - parse_duration(self._policy.age)
+            immune = ("reclaim", "priority") if is_aged else ("reclaim",) * self.is_oversize(line)
         for victim in plan.victims:
             self._evict(victim, line)
-        if plan.victims:
+        if plan.victims or line.shape.volumes:
             self._placer.forget()
-            self._most_free, self._reservation, self._is_full = {}, None, False
+            self._most_free, self._is_full = {}, False
+            self.targets.reservations.clear()
         opened = slots.open_slots(
             cluster, job, sorted(plan.placements, key=_row) if job.gang else plan.placements, immune
         )
+        cluster.effects.won.update(one.slot.id for one in opened if plan.victims)
         if job.gang:
             gangs.welcome(cluster, job, job.gang, opened)
         if job.gang or job.is_target or job.evicted_by:
@@ -354,7 +330,7 @@ class Round:
             cluster.effects.jobs[job.id] = job
         line.since = cluster.now
         cluster.update_line(job)
-        self._steps += len(opened) + 2
+        self.steps += len(opened) + 2
 
     def _evict(self, victim: Victim, line: Line) -> None:
         cluster, job = self._cluster, self._cluster.jobs[victim.job]
@@ -369,6 +345,14 @@ class Round:
             cluster.changed(job)
         for slot in victim.slots:
             slots.evict(cluster, slot, eviction)
+        unsent = [slot for slot in victim.slots if slot.id in cluster.effects.binds and slot.id > cluster.last_sent_id]
+        for lease in [lease for slot in unsent for lease in cluster.slots[slot.id].leases.values()]:
+            endings.take_back(cluster, lease, lease.first)
+        if unsent:
+            job.evicted_by = None if len(unsent) == len(victim.slots) else job.evicted_by
+            endings.settle(cluster, job)
+        # Either changes who is in line, which the order that this round follows cannot take.
+        self._is_void |= victim.whole_gang or bool(unsent)
 
 
 def _row(placed: Placement) -> int:

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from dibs_coordinator.core import commands, events, leasing, membership, reports, slots
+from dibs_coordinator.core import commands, events, leasing, membership, reports, slots, volumes
 from dibs_coordinator.core.cluster import NEVER, Cluster
 from dibs_coordinator.core.effects import Effects
-from dibs_coordinator.core.rounds import Round
+from dibs_coordinator.core.rounds import MAX_STEPS, Round
+
+_STEPS_PER_ROUND = 100
 
 HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], None]] = {
     events.Submitted: commands.on_submitted,
@@ -17,6 +19,7 @@ HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], None]] = {
     events.Paused: commands.on_paused,
     events.QueuesChanged: commands.on_queues_changed,
     events.PolicyChanged: commands.on_policy_changed,
+    events.VolumeChanged: volumes.on_changed,
     events.NodeConnected: membership.on_connected,
     events.NodeSilent: membership.on_silent,
     events.NodeMeasured: membership.on_measured,
@@ -39,18 +42,24 @@ def decide(cluster: Cluster, now: float) -> Effects:
     if cluster.round_due or now >= cluster.wake_at:
         cluster.wake_at = cluster.paused_until if cluster.paused else NEVER
         cluster.round_due = not cluster.paused and not _run_round(cluster)
+    # A claim on one of these may have been put off until it is bound.
+    cluster.round_due |= bool(cluster.effects.won and cluster.lines.by_key)
     return cluster.take_effects()
 
 
 def _run_round(cluster: Cluster) -> bool:
+    if cluster.gpus_idle_since:
+        membership.take_back_idle_gpus(cluster)
     if cluster.leaving or cluster.deferred:
         slots.evict_overdue(cluster)
         slots.bind_deferred(cluster)
-    if not (cluster.lines.by_key or cluster.deep or cluster.target):
+    if not (cluster.lines.by_key or cluster.deep or cluster.targets):
         return True
-    round = Round(cluster)
-    if not round.run():
-        return False
+    steps = 0
+    # Binds wait for the rounds to settle, so that a claim can undo one instead of evicting it.
+    while not (round := Round(cluster)).run():
+        if (steps := steps + round.steps + _STEPS_PER_ROUND) > MAX_STEPS:
+            return False
     if cluster.claims_changed and cluster.deep:
         leasing.recall(cluster, round)
     leasing.deepen(cluster, round)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dibs_coordinator.core.model import Shape
-from dibs_coordinator.core.nodes import Nodes
+from dibs_coordinator.core.nodes import DISK_FREE, MEM_AVAILABLE, OUTSIDE_LOAD, Nodes
 
 Scores = NDArray[np.float64]
 
@@ -20,6 +20,13 @@ def least_requested(nodes: Nodes, shape: Shape) -> Scores:
 
 def most_requested(nodes: Nodes, shape: Shape) -> Scores:
     return 1 - least_requested(nodes, shape)
+
+
+def penalties(nodes: Nodes, shape: Shape) -> Scores:
+    """Whatever the score, work keeps away from load that is not dibs's, and from real shortages."""
+    free = nodes.free
+    is_short = (free[MEM_AVAILABLE] < shape.mem) | (free[DISK_FREE] < shape.limits.disk)
+    return free[OUTSIDE_LOAD] / nodes.capacity["cpus"] + is_short
 
 
 class Score(NamedTuple):

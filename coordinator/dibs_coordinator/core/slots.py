@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, insort
 
+from dibs_coordinator.core import volumes
 from dibs_coordinator.core.cluster import Cluster, Occupancy
 from dibs_coordinator.core.lines import bump
 from dibs_coordinator.core.model import Eviction, Fate, Job, Slot, Span
@@ -9,12 +10,16 @@ from dibs_coordinator.core.trial import Placement
 from dibs_shared.link import LEASE_SECONDS, Evict, Recall
 
 
-def open_slots(cluster: Cluster, job: Job, placements: list[Placement], immune: bool = False) -> list[Occupancy]:
+def open_slots(
+    cluster: Cluster, job: Job, placements: list[Placement], immune: tuple[str, ...] = ()
+) -> list[Occupancy]:
     """Gives each placement, which has taken its room, a slot and the job's next tasks."""
     ask, hosts, effects, now = job.ask, cluster.nodes.hosts, cluster.effects, cluster.now
     depth, opened = cluster.pace.depth(job, now), []
     ends_by = None if ask.time is None else now + ask.time + ask.grace + LEASE_SECONDS * (depth > 1)
     cluster.queues.charge(ask, len(placements), now)
+    if ask.shape.volumes:
+        volumes.place(cluster, ask, hosts[placements[0][0]].record.name)
     for row, limits in placements:
         cluster.last_id += 1
         slot = effects.slots[cluster.last_id] = Slot(cluster.last_id, hosts[row].record.name, ask, limits, ends_by)
@@ -132,6 +137,7 @@ def bind_deferred(cluster: Cluster) -> None:
         if id not in blocked and not (job.gang and job.id in blocked_jobs):
             del cluster.deferred[id]
             occupancy.slot.deferred = None
+            cluster.effects.won.add(id)
             set_ends_by(cluster, occupancy.slot, job.ask.longest and cluster.now + job.ask.longest)
             bind_again(cluster, occupancy.first)
 
@@ -165,7 +171,10 @@ def _close(cluster: Cluster, occupancy: Occupancy) -> None:
     slot, host = occupancy.slot, cluster.host_of(occupancy.slot)
     stop_leasing(cluster, occupancy)
     del cluster.slots[slot.id], host.slots[slot.id]
-    cluster.deferred.pop(slot.id, None)
+    for by_slot in (cluster.deferred, cluster.usage, cluster.gpus_idle_since):
+        by_slot.pop(slot.id, None)
+    if slot.ask.shape.volumes:
+        volumes.revert_if_unused(cluster, slot)
     if slot.eviction:
         del cluster.leaving[slot.id], host.leaving[slot.id]
         cluster.evict_at.pop(slot.id, None)

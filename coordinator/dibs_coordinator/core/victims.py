@@ -74,9 +74,11 @@ class Rights:
             return None
         elif ask.shape.best_effort:
             ground, turn = "best-effort", 1
-        elif queue in self.debtors and not slot.immune and (excess := self._excess(queue, slot)) > 0:
+        elif queue in self.debtors and "reclaim" not in slot.immune and (excess := self._excess(queue, slot)) > 0:
             ground, turn = "reclaim", 2
-        elif self.priority and queue is line.queue and ask.priority < line.ask.priority:
+        elif (
+            self.priority and queue is line.queue and ask.priority < line.ask.priority and "priority" not in slot.immune
+        ):
             ground, turn = "priority", 2
         else:
             return None
@@ -97,7 +99,8 @@ class Rights:
 
     def _is_settled(self, slot: Slot) -> bool:
         """Not on its way in or out."""
-        return not slot.eviction and slot.deferred is None and slot.id <= self._last_old_id
+        is_new = slot.id > self._last_old_id or slot.id in self._cluster.effects.won
+        return not (slot.eviction or is_new) and slot.deferred is None
 
     def _excess(self, queue: Queue, slot: Slot) -> float:
         """Its queue must be above its due, all the way up, in something that it holds and the claimant lacks."""

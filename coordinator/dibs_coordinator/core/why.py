@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
-from dibs_coordinator.core import filters, placement
+from dibs_coordinator.core import filters, placement, volumes
 from dibs_coordinator.core.admission import Admitter
 from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.lines import Line, Together
@@ -18,7 +18,7 @@ from dibs_coordinator.core.rounds import Blocked, Plan, Round
 from dibs_coordinator.core.trial import Trial
 from dibs_shared.api import State, Why
 from dibs_shared.errors import DibsError
-from dibs_shared.spec import MIN_MEM, JobSpec
+from dibs_shared.spec import MIN_MEM, JobSpec, check_spec
 from dibs_shared.units import count_of, describe_amount, format_duration, parse_duration
 
 _NAMED = 5
@@ -30,6 +30,12 @@ _WORDING = {name: one.wording for name, one in filters.FILTERS.items()} | {
     "cpus": "with too few free CPUs",
     "mem": "with too little free memory",
     "gpus": "with too few free GPUs",
+    "cores": "with too few whole cores free",
+    "numa": "with no NUMA node that has room",
+    "mem-short": "short of memory",
+    "bridge": "with no free address on a bridge",
+    "no-bridge": "unable to offer a bridge",
+    "volume": "without its volumes, or room for them",
     "task-limit": "running as many unpinned tasks as a node may",
 }
 
@@ -50,7 +56,7 @@ class Explainer:
         if line not in self._by_line:
             if self._round is None:
                 self._round = Round(cluster, rehearsal=True)
-                self._round.target = cluster.lines.by_job.get(cluster.target or 0)
+                self._round.targets.recall()
             with Trial(cluster) as trial:
                 outcome = self._round.plan(trial, line, line.least, evicting=False)
             self._by_line[line] = _in_words(cluster, self._round, line, outcome)
@@ -75,10 +81,7 @@ def _why_not_in_line(cluster: Cluster, job: Job) -> tuple[str, str]:
         return "array-limit", f"It runs {count_of(job.at_once, 'task')} at a time."
     slots = [one.slot for one in cluster.slots_of(job.id)]
     if victims := {cluster.slots[id].first.job for slot in slots for id in slot.deferred or () if id in cluster.slots}:
-        return (
-            "preempting",
-            f"It starts once {_jobs(sorted(victims), len(victims))} {'has' if len(victims) == 1 else 'have'} made room.",
-        )
+        return "preempting", f"It starts once room has been made by {_jobs(sorted(victims), len(victims))}."
     if not cluster.host_of(slots[0]).connected:
         return "node-silent", f"It was sent to node {slots[0].node}, which is not answering."
     return "starting", f"It is about to start on node {slots[0].node}."
@@ -100,8 +103,11 @@ def _refusals(cluster: Cluster, line: Line) -> dict[str, Column]:
 
     unmatched = (~cluster.eligible.matching(shape.where)).nonzero()[0].tolist()
     note_each({row: filters.first_refusal(nodes.hosts[row].record, shape.where) for row in unmatched})
-    for _, counts in nodes.counts_by_resource(shape, when_empty=True):
-        note("too-small", counts < unit)
+    for resource, counts in nodes.counts_by_resource(shape, when_empty=True):
+        note("no-bridge" if resource == "bridge" else "too-small", counts < unit)
+    if shape.volumes:
+        volumes.restrict(cluster, line.ask, counts := np.full(len(left), unit), when_empty=False)
+        note("volume", counts < unit)
     note_each({row: nodes.refusal(nodes.hosts[row]) for row in (~cluster.eligible.up()).nonzero()[0].tolist()})
     for resource, counts in nodes.counts_by_resource(shape):
         note(resource, counts < unit)
@@ -113,10 +119,11 @@ def _in_words(cluster: Cluster, round: Round, line: Line, outcome: Plan | Blocke
         return "no-nodes", "No node has joined yet. `dibs agent` adds one."
     if cluster.paused:
         return "paused", "`dibs down` is stopping the cluster."
-    if isinstance(outcome, Plan) or outcome.reason in ("queue-order", "cap-reserved"):
+    if isinstance(outcome, Plan) or outcome.reason == "queue-order":
         return ("in-line", "There is room for it, but an earlier job has first call on what its queue may hold.")
-    if outcome.reason == "reserved" and round.target:
-        return "reserved", f"The room that it could use is kept for job {round.target.head}."
+    if outcome.behind:
+        room = "The room that it could use" if outcome.reason == "reserved" else "What is left under its queue's cap"
+        return "reserved", f"{room} is kept for job {outcome.behind}."
     counts = {reason: len(rows) for reason, rows in _refusals(cluster, line).items()}
     fitting = placement.most_at_once(cluster, line, placement.counts_for(cluster, line))
     if (headroom := outcome.headroom) and headroom.queue and (fitting >= line.least or not headroom.guarantees):
@@ -140,14 +147,22 @@ def _in_words(cluster: Cluster, round: Round, line: Line, outcome: Plan | Blocke
     found = [f"{total - sum(counts.values())} with room"] * (sum(counts.values()) < total)
     found += [f"{count} {_WORDING.get(reason, f'with too little free {reason}')}" for reason, count in counts.items()]
     message = f"{needs} Of {count_of(total, 'node')}: {', '.join(found)}."
-    if line.least > 1 and not round.ever_fits(line):
+    for row in _refusals(cluster, line).get("gpus", [])[:_NAMED] if line.shape.milligpus else ():
+        host = cluster.nodes.hosts[row]
+        message += "".join(
+            f" A GPU of {host.record.name} is {why}." for why in dict.fromkeys(host.barred_cards.values())
+        )
+    if line.least > 1 and not round.targets.pool_of(line):
         return "too-small", f"{message} It would not fit even if the nodes that are up were empty."
     # Nodes that could never take the job are the least useful thing to name.
-    never = ("too-small", *filters.FILTERS)
+    never = ("too-small", "no-bridge", "volume", *filters.FILTERS)
     reason = max(counts, key=lambda reason: (reason not in never, counts[reason]), default="gang")
     due, resource = line.queue.within_deserved(line.shape.amounts)
-    if due < line.least and round.ever_fits(line):
+    if due < line.least and round.targets.pool_of(line):
         holds, deserved = (describe_amount(resource, of[resource]) for of in (line.queue.held, line.queue.deserved))
+        if round.is_oversize(line):
+            wait = f"so it may keep room only after a wait of {cluster.policy.patience}"
+            return "share", f"{message} That is more than the {deserved} that queue {line.queue.name} is due, {wait}."
         return ("share", f"{message} Queue {line.queue.name} holds {holds} and is due {deserved}, so others go first.")
     return reason, message
 
@@ -254,13 +269,15 @@ def _explain(cluster: Cluster, job: Job, line: Line, spec: JobSpec, is_admin: bo
     why = Why(id=job.id, state=State.PENDING, reason=reason, message=message, ahead_count=len(ahead))
     why.ahead = ahead[:_NAMED]
     why.refusals = {reason: len(rows) for reason, rows in _refusals(cluster, line).items()}
-    reservation = round.reservation() if round.target else None
-    if reservation and round.target is line and line.head == job.id:
-        why.start_at, why.nodes = reservation.start_at, [hosts[row].record.name for row in reservation.tasks]
-    elif reservation and outcome.reason == "reserved":
+    ahead_of_it = [round.targets.reservation(target) for target in round.targets.ahead_of(line)]
+    reservation = next((kept for kept in ahead_of_it if kept.job == outcome.behind), None)
+    if line in round.targets.lines and line.head == job.id:
+        own = round.targets.reservation(line)
+        why.start_at, why.nodes = own.start_at, [hosts[row].record.name for row in own.tasks]
+    elif reservation:
         why.start_at = reservation.start_at
-    elif outcome.reason == "room" and round.ever_fits(line):
-        why.start_at = Reservation(cluster, line).start_at
+    elif outcome.reason == "room" and round.targets.pool_of(line):
+        why.start_at = Reservation(cluster, line, np.ones(len(hosts), bool)).start_at
     if job.id not in cluster.leases_of:
         candidates = list(_candidates(cluster, line, spec, reservation))
         why.changes = [change for change in candidates if _would_start(cluster, job, spec, change, is_admin)][:3]
@@ -293,9 +310,9 @@ def _candidates(
             most = min(most, (headroom.queue.cap[resource] - headroom.queue.held[resource]) // line.least)
         if resource == "mem" and MIN_MEM <= most < asked:
             yield {"mem": f"{most >> 30}G" if most >> 32 else f"{most >> 20}M"}
-        elif resource in ("cpus", "gpus") and 0 < most < asked:
+        elif resource in ("cpus" * (not shape.cores), "gpus") and 0 < most < asked:
             yield {resource: most // 1000 or most / 1000}
-    if line.queue.running_priorities or cluster.target not in (None, line.head):
+    if line.queue.running_priorities or cluster.targets not in ([], [line.head]):
         yield {"priority": max(0, line.ask.priority) + 1}
     for queue in [queue for queue in cluster.queues.by_name.values() if not queue.children][: 2 * _NAMED]:
         if queue is not line.queue:
@@ -304,9 +321,8 @@ def _candidates(
 
 def _would_start(cluster: Cluster, job: Job, spec: JobSpec, change: dict[str, Any], is_admin: bool) -> bool:
     try:
-        changed = Admitter(cluster).admit(
-            job.id, structs.replace(spec, **change), job.ask.user, is_admin, cluster.now, job.ask.queue
-        )
+        check_spec(spec := structs.replace(spec, **change))
+        changed = Admitter(cluster).admit(job.id, spec, job.ask.user, is_admin, cluster.now, job.ask.queue)
     except DibsError:
         return False
     with _supposing(cluster, changed) as line:
@@ -317,7 +333,9 @@ def _would_start(cluster: Cluster, job: Job, spec: JobSpec, change: dict[str, An
 def _tell(why: Why, opening: str, how: str, now: float) -> str:
     lines = [f"{opening} {why.message}".strip()]
     if why.reason and (why.refusals or why.ahead or why.nodes):
-        place = f"Ahead of it: {_jobs(why.ahead, why.ahead_count)}." if why.ahead else "It is first in line."
+        place = "It is first in its queue." if why.reason == "share" else "It is first in line."
+        if why.ahead:
+            place = f"Ahead of it: {_jobs(why.ahead, why.ahead_count)}."
         wait = why.start_at is not None and format_duration(round(max(1, why.start_at - now)))
         if why.nodes and wait:
             place += f" It should start within {wait}, on {_some(why.nodes)}, as running tasks reach their limits."

@@ -56,7 +56,7 @@ class Agents:
         found = self._coordinator.links.get(node)
         return found if isinstance(found, AgentLink) else None
 
-    async def ask(self, node: str, question: Callable[[int], link.Read | link.Feed]) -> link.Answer:
+    async def ask(self, node: str, question: Callable[[int], link.Read | link.Feed | link.DeleteVolume]) -> link.Answer:
         agent = self.link_to(node)
         if agent is None:
             raise _silent(node)
@@ -98,8 +98,7 @@ class Agents:
                 "Install the same dibs on both."
             )
         hello = msgpack.decode(data, type=link.Hello)
-        if not hello.hardware.cpus or hello.hardware.mem <= 0:
-            raise Conflict("The agent reports no CPUs or no memory.")
+        _check(hello.hardware)
         if hello.cluster not in (None, coordinator.store.cluster_id):
             raise Conflict("This agent's journal belongs to another cluster. Give the agent another --name.")
         if older := self.link_to(hello.name):
@@ -111,7 +110,7 @@ class Agents:
         # Leases granted before this hello must be behind the mark in the welcome, and not be sent.
         coordinator.flush()
         coordinator.apply(events.NodeConnected(Node(hello.name, hello.journal, hello.boot, hello.hardware)))
-        coordinator.apply(events.NodeMeasured(hello.name, hello.usage))
+        coordinator.apply(events.NodeMeasured(hello.name, link.Measured(hello.usage)))
         agent.name, coordinator.links[hello.name] = hello.name, agent
         coordinator.send_after_commit(agent, link.Welcome(coordinator.store.cluster_id, coordinator.cluster.last_id))
         log.info("Node %s connected", agent.name)
@@ -123,7 +122,9 @@ class Agents:
             coordinator.send_after_commit(agent, link.Acknowledged(message.number))
         elif isinstance(message, link.Settled):
             coordinator.apply(events.NodeSettled(agent.name, message))
-        elif isinstance(message, link.Usage):
+        elif isinstance(message, link.Measured):
+            if message.hardware:
+                _check(message.hardware)
             coordinator.apply(events.NodeMeasured(agent.name, message))
         elif isinstance(message, link.Grew):
             coordinator.wake(message.job)
@@ -140,6 +141,12 @@ class Agents:
             del self._coordinator.links[agent.name]
             self._coordinator.apply(events.NodeSilent(agent.name))
             log.warning("Node %s has gone silent", agent.name)
+
+
+def _check(hardware: link.Hardware) -> None:
+    in_cores = sorted(cpu for numa in hardware.numa for core in numa.cores for cpu in core)
+    if not hardware.cpus or hardware.mem <= 0 or in_cores not in ([], sorted(hardware.cpus)):
+        raise Conflict("The agent reports no CPUs, no memory, or cores that are not its CPUs.")
 
 
 def _silent(node: str) -> Unreachable:

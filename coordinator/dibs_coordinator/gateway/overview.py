@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 
 from dibs_coordinator.core.cluster import Cluster
+from dibs_coordinator.core.model import Slot
 from dibs_coordinator.core.queues import Queue, amounts_of
-from dibs_shared.api import NodeInfo, QueueInfo
+from dibs_shared.api import GpuInfo, NodeInfo, NumaInfo, QueueInfo
+from dibs_shared.link import Gpu, NumaNode, Usage
 from dibs_shared.units import plain_amount
 
 _AS_SET = [
     *("weight", "priority", "reclaimable", "users", "max_priority", "max_time"),
-    *("default_cpus", "default_mem", "default_time", "allow_protected"),
+    *("default_cpus", "default_mem", "default_time", "gpu_idle", "allow_protected"),
 ]
 
 
@@ -23,7 +25,8 @@ def nodes(cluster: Cluster) -> list[NodeInfo]:
         host = cluster.nodes.hosts[row]
         hardware, settings, usage = host.record.hardware, host.record.settings, host.usage
         state = (cluster.nodes.refusal(host) or "up").removeprefix("node-")
-        shapes = [slot.ask.shape for slot in host.slots.values() if slot.deferred is None]
+        slots = [slot for slot in host.slots.values() if slot.deferred is None]
+        shapes = [slot.ask.shape for slot in slots]
         shown.append(
             NodeInfo(
                 name=name,
@@ -31,7 +34,15 @@ def nodes(cluster: Cluster) -> list[NodeInfo]:
                 reason=settings.drained or None,
                 enforcement=hardware.enforcement,
                 cpus=len(hardware.cpus),
-                cpus_requested=sum(shape.millicpus for shape in shapes) / 1000,
+                cpus_requested=sum(slot.limits.millicpus for slot in slots) / 1000,
+                cpus_used=sum(usage.cpu_percent) / 100 if usage else None,
+                cpus_used_outside=usage.outside_millicpus / 1000 if usage else None,
+                cpu_percent=dict(zip(hardware.cpus, usage.cpu_percent if usage else (), strict=False)),
+                disk_requested=host.volumes + sum(slot.limits.disk for slot in slots),
+                sockets=hardware.sockets,
+                numa=[_numa(numa, slots, usage) for numa in hardware.numa],
+                cards=[_card(gpu, slots, usage) for gpu in hardware.gpus],
+                addresses=hardware.addresses,
                 mem=hardware.mem,
                 mem_requested=sum(shape.mem for shape in shapes),
                 mem_available=usage.mem_available if usage else None,
@@ -46,6 +57,21 @@ def nodes(cluster: Cluster) -> list[NodeInfo]:
             )
         )
     return shown
+
+
+def _numa(numa: NumaNode, slots: list[Slot], usage: Usage | None) -> NumaInfo:
+    pinned = {cpu for slot in slots for cpu in slot.limits.pinned} & {cpu for core in numa.cores for cpu in core}
+    requested = sum(dict(slot.limits.numa).get(numa.id, 0) for slot in slots)
+    return NumaInfo(
+        numa.id, numa.cores, sorted(pinned), numa.mem, requested, usage.numa_used.get(numa.id) if usage else None
+    )
+
+
+def _card(gpu: Gpu, slots: list[Slot], usage: Usage | None) -> GpuInfo:
+    requested = sum(min(1000, slot.ask.shape.milligpus) for slot in slots if gpu.uuid in slot.limits.gpus) / 1000
+    now = usage.gpus.get(gpu.uuid) if usage else None
+    used = (now.percent, now.mem, now.barred or None) if now else (None, None, None)
+    return GpuInfo(gpu.uuid, gpu.model, gpu.mem, gpu.numa, requested, *used)
 
 
 def queues(cluster: Cluster) -> list[QueueInfo]:

@@ -5,12 +5,14 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from dibs_coordinator.core.events import VolumeChanged
 from dibs_coordinator.gateway import overview
 from dibs_coordinator.gateway.agents import Agents
 from dibs_coordinator.gateway.http import caller, read, reply
@@ -20,7 +22,8 @@ from dibs_coordinator.service import administration, operations
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.operations import Target, find
 from dibs_shared import api
-from dibs_shared.errors import BadInput
+from dibs_shared.errors import BadInput, Conflict, NotFound
+from dibs_shared.link import DeleteVolume
 
 # Recalls are confirmed in milliseconds. This only bounds the wait for a node that has just died.
 _RECALL_WAIT_SECONDS = 2
@@ -28,7 +31,7 @@ _RECALL_WAIT_SECONDS = 2
 
 class Api:
     def __init__(self, coordinator: Coordinator, agents: Agents) -> None:
-        self._coordinator = coordinator
+        self._coordinator, self._agents = coordinator, agents
         self._streams = Streams(coordinator, agents)
 
     def routes(self) -> list[web.RouteDef]:
@@ -44,6 +47,11 @@ class Api:
                 web.post(f"/v1/queues/{{name}}/{verb}", self._administer(getattr(administration, f"{verb}_queue")))
                 for verb in ("create", "set", "open", "close", "delete")
             ),
+            web.get("/v1/tasks", self.tasks),
+            web.get("/v1/volumes", self.volumes),
+            web.post("/v1/volumes/{name}/create", self.create_volume),
+            web.post("/v1/volumes/{name}/delete", self.delete_volume),
+            web.post("/v1/jobs/{id}/exec", self.exec_in),
             web.get("/v1/policy", self.policy),
             web.post("/v1/policy", self._administer(administration.set_policy)),
             web.get("/v1/jobs", self.jobs),
@@ -127,6 +135,43 @@ class Api:
         self._coordinator.flush()
         self._coordinator.cluster.now = time.time()
         return reply(request, overview.queues(self._coordinator.cluster))
+
+    async def tasks(self, request: web.Request) -> web.Response:
+        return reply(request, Views(self._coordinator).running_tasks())
+
+    async def volumes(self, request: web.Request) -> web.Response:
+        coordinator = self._coordinator
+        coordinator.flush()
+        volumes = [volume for _, volume in sorted(coordinator.cluster.volumes.items())]
+        users = partial(administration.users_of, coordinator)
+        return reply(request, [api.VolumeInfo(one.name, one.user, one.size, one.node, users(one)) for one in volumes])
+
+    async def create_volume(self, request: web.Request) -> web.StreamResponse:
+        user = caller(request)
+        return await self._administer(lambda to, name, options: administration.create_volume(to, user, name, options))(
+            request
+        )
+
+    async def delete_volume(self, request: web.Request) -> web.StreamResponse:
+        user, name = caller(request), request.match_info["name"]
+
+        def forget(coordinator: Coordinator, name: str, options: dict[str, Any]) -> None:
+            coordinator.apply(
+                VolumeChanged(administration.find_unused_volume(coordinator, user, name), None, deleted=True)
+            )
+
+        only_forget = (await read(request, api.Settings)).options.get("forget")
+        with suppress(NotFound):  # A request that is sent again has its answer on record.
+            volume = administration.find_unused_volume(self._coordinator, user, name)
+            if volume.node and not only_forget:
+                answer = await self._agents.ask(volume.node, partial(DeleteVolume, name=volume.name))
+                if answer.error:
+                    raise Conflict(answer.error)
+        return await self._administer(forget)(request)
+
+    async def exec_in(self, request: web.Request) -> web.StreamResponse:
+        id = request.match_info["id"]
+        return await self._change(lambda to, user, body: operations.exec_in(to, user, id, body), api.Exec)(request)
 
     async def policy(self, request: web.Request) -> web.Response:
         self._coordinator.flush()

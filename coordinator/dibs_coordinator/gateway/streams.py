@@ -133,7 +133,12 @@ class Streams:
                         if span.started_at is not None:
                             slot = coordinator.cluster.slot_of(span).slot
                             feed = partial(
-                                link.Feed, slot=slot.id, lease=span.id, offset=request.offset, data=request.data
+                                link.Feed,
+                                slot=slot.id,
+                                lease=span.id,
+                                offset=request.offset,
+                                data=request.data,
+                                window=request.window,
                             )
                             with suppress(Unreachable):
                                 error = (await self._agents.ask(slot.node, feed)).error

@@ -8,9 +8,10 @@ from msgspec.structs import asdict
 
 from dibs_coordinator.core.model import Attempt, Job, Span
 from dibs_coordinator.core.why import Explainer, explain
+from dibs_coordinator.gateway import advice
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.operations import IS_ADMIN, Target, spec_of
-from dibs_shared.api import AttemptInfo, JobDetail, JobInfo, State, Why
+from dibs_shared.api import AttemptInfo, JobDetail, JobInfo, RunningTask, State, Used, Why
 from dibs_shared.spec import JobSpec
 from dibs_shared.units import count_of, parse_duration
 
@@ -105,6 +106,7 @@ class Views:
         ended += self._history.attempts(job.id, target.positions, MAX_ATTEMPTS_SHOWN)
         ended = sorted(list(dict.fromkeys(ended))[:MAX_ATTEMPTS_SHOWN])
         running = self._running(target)[:MAX_ATTEMPTS_SHOWN]
+        attempts = [_ended(spec, one) for one in ended] + [self._under_way(spec, one) for one in running]
         return JobDetail(
             **asdict(self.info(target)),
             **{name: getattr(spec, name) for name in _SHOWN_AS_GIVEN},
@@ -112,7 +114,9 @@ class Views:
             grace=parse_duration(spec.grace),
             evicted_by=job.evicted_by,
             refusals=self._explainer.refusals(job),
-            attempts=[_ended(spec, one) for one in ended] + [self._under_way(spec, one) for one in running],
+            attempts=attempts,
+            disk=job.ask.shape.limits.disk,
+            advice=list(advice.about(job.ask.shape, attempts)),
         )
 
     def _under_way(self, spec: JobSpec, lease: Span) -> AttemptInfo:
@@ -124,7 +128,41 @@ class Views:
             node=slot.node,
             started_at=lease.started_at,
             pinned=slot.limits.pinned,
+            numa=tuple(id for id, _ in slot.limits.numa),
+            gpus=slot.limits.gpus,
+            used=self._used(slot.id),
         )
+
+    def _used(self, slot: int) -> Used | None:
+        cluster = self._cluster
+        if (usage := cluster.usage.get(slot)) is None:
+            return None
+        idle = cluster.now - cluster.gpus_idle_since[slot] if slot in cluster.gpus_idle_since else None
+        return Used(usage.millicpus / 1000, usage.mem, usage.disk, usage.gpu_percent, usage.gpu_mem, idle)
+
+    def running_tasks(self) -> list[RunningTask]:
+        tasks = []
+        for occupancy in self._cluster.slots.values():
+            slot, lease = occupancy.slot, occupancy.first
+            if lease.started_at is not None:
+                job, ask = self._cluster.jobs[lease.job], slot.ask
+                index = spec_of(self._coordinator, job.id).indices.index_at(lease.first) if job.size > 1 else None
+                tasks.append(
+                    RunningTask(
+                        job=job.id,
+                        task=index,
+                        name=job.name,
+                        user=ask.user,
+                        queue=ask.queue,
+                        node=slot.node,
+                        started_at=lease.started_at,
+                        cpus=slot.limits.millicpus / 1000,
+                        mem=slot.limits.mem,
+                        gpus=ask.shape.milligpus / 1000,
+                        used=self._used(slot.id),
+                    )
+                )
+        return tasks
 
     def environment(self, job: Job) -> dict[str, str]:
         store = self._coordinator.store
@@ -145,7 +183,7 @@ class Views:
 _SHOWN_AS_GIVEN = [
     name
     for name in JobDetail.__struct_fields__
-    if name in JobSpec.__struct_fields__ and name not in (*JobInfo.__struct_fields__, "time", "grace")
+    if name in JobSpec.__struct_fields__ and name not in (*JobInfo.__struct_fields__, "time", "grace", "disk")
 ]
 
 

@@ -1,4 +1,4 @@
-"""Changes to queues, nodes and the policy."""
+"""Changes to queues, nodes, volumes and the policy."""
 
 from typing import Any
 
@@ -6,11 +6,14 @@ from msgspec import structs
 
 from dibs_coordinator.core import events
 from dibs_coordinator.core.admission import find_queue
+from dibs_coordinator.core.model import Volume
 from dibs_coordinator.core.nodes import Host
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_shared import options as kinds
-from dibs_shared.errors import BadInput, Conflict, NotFound
+from dibs_shared.errors import BadInput, Conflict, NeverFits, NotFound
 from dibs_shared.settings import NODE_CHANGES, QUEUE_OPTIONS, QueueSpec, changed_policy
+from dibs_shared.spec import parse_volume
+from dibs_shared.units import format_size
 
 Options = dict[str, Any]
 
@@ -86,4 +89,36 @@ def remove_node(coordinator: Coordinator, name: str, options: Options) -> None:
         raise Conflict(
             f"The agent of node {name} is connected, and would join again. Drain the node and stop it first."
         )
+    if kept := [volume.name for volume in coordinator.cluster.volumes.values() if volume.node == name]:
+        raise Conflict(f"Volume {kept[0]} is on node {name}. Give it up first: dibs volume delete --forget {kept[0]}")
     coordinator.apply(events.NodeRemoved(name))
+
+
+def create_volume(coordinator: Coordinator, user: str, name: str, options: Options) -> None:
+    cluster, node = coordinator.cluster, options.get("node")
+    name, size = parse_volume(f"{name}:{kinds.read_text(options.get('size', ''))}")
+    if (user, name) in cluster.volumes:
+        raise BadInput(f"You have a volume {name} already. `dibs volume ls` lists them.")
+    nodes = cluster.nodes
+    room = (
+        nodes.free["disk"][nodes.rows[find_node(coordinator, str(node)).record.name]]
+        if node
+        else nodes.capacity["disk"].max(initial=0)
+    )
+    if size > room and nodes.hosts:
+        raise NeverFits(f"Volume {name} needs {format_size(size)}, but there is {format_size(room)}. Ask for less.")
+    coordinator.apply(events.VolumeChanged(Volume(user, name, size), node))
+
+
+def users_of(coordinator: Coordinator, volume: Volume) -> list[int]:
+    jobs = coordinator.cluster.jobs.values()
+    return [job.id for job in jobs if job.ask.user == volume.user and volume.name in dict(job.ask.shape.volumes)]
+
+
+def find_unused_volume(coordinator: Coordinator, user: str, name: str) -> Volume:
+    volume = coordinator.cluster.volumes.get((user, parse_volume(name)[0]))
+    if volume is None:
+        raise NotFound(f"You have no volume {name}. `dibs volume ls` lists them.")
+    if jobs := users_of(coordinator, volume):
+        raise Conflict(f"Volume {name} is used by job {jobs[0]}. Wait for it, or cancel it.")
+    return volume

@@ -9,7 +9,7 @@ from msgspec import msgpack, structs
 from dibs_coordinator.core import why
 from dibs_coordinator.core.admission import Admitter, open_queue
 from dibs_coordinator.core.events import Cancelled, Held, Paused, Requeued, Submitted, Updated
-from dibs_coordinator.core.model import Job
+from dibs_coordinator.core.model import Ask, Job, Shape, Where
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_shared import api
 from dibs_shared.errors import BadInput, Conflict, NotFound
@@ -20,6 +20,7 @@ from dibs_shared.units import count_of
 # Only its owner can reach a personal cluster, and the owner is its admin.
 IS_ADMIN = True
 _MAX_DRY_RUNS = 100
+_EXEC_FIELDS = ("env", "umask", "split_stderr", "takes_input", "window")
 _decode_spec = msgpack.Decoder(JobSpec).decode
 
 
@@ -111,7 +112,12 @@ def update(coordinator: Coordinator, user: str, request: api.Update) -> list[int
             if request.ids:
                 raise Conflict(f"Only waiting work can be changed, and job {job.id} has started or ended.")
             continue
-        spec = structs.replace(spec_of(coordinator, job.id), **changes)
+        replaced = {"cpus": None} if "cores" in changes else {"cores": None} if "cpus" in changes else {}
+        spec = structs.replace(spec_of(coordinator, job.id), **replaced | changes)
+        if spec.queue != job.ask.queue and job.id in cluster.leases_of:
+            raise Conflict(
+                f"Job {job.id} has tasks running in queue {job.ask.queue}. Hold it, and move it once they end."
+            )
         if bool(spec.tasks) != bool(job.gang):
             raise BadInput(f"Job {job.id} is not a gang, and cannot become one. Submit it again.")
         check_spec(spec)
@@ -121,6 +127,27 @@ def update(coordinator: Coordinator, user: str, request: api.Update) -> list[int
             coordinator.apply(Updated(job))
             coordinator.store.replace_spec(job.id, msgpack.encode(spec))
     return [job.id for job, _ in updated]
+
+
+def exec_in(coordinator: Coordinator, user: str, id: str, request: api.Exec) -> list[int]:
+    """Makes a job that asks for nothing, and runs inside a task's allocation."""
+    coordinator.flush()
+    cluster, store, target, asked = coordinator.cluster, coordinator.store, find(coordinator, id), request.spec
+    leases = cluster.leases_of.get(target.job.id, {}).values()
+    running = [lease for lease in leases if lease.started_at is not None and lease.first in target.positions]
+    if not running:
+        raise Conflict(f"Job {id} is not running. `dibs why {id}` says why.")
+    slot = cluster.slot_of(min(running)).slot
+    spec = JobSpec(asked.command, cpus=0, grace="0s", name=f"exec-{id}", cwd=spec_of(coordinator, target.job.id).cwd)
+    spec = structs.replace(spec, **{name: getattr(asked, name) for name in _EXEC_FIELDS})
+    check_spec(spec)
+    where = Where(tolerate=tuple(cluster.host_of(slot).record.settings.taints), node=slot.node)
+    ask = Ask(slot.ask.queue, user, Shape(0, where=where, inside=slot.id), protected=True)
+    job = Job(store.next_job_id(), f"exec-{id}", spec.command[0], ask, time.time())
+    with coordinator.changing():
+        coordinator.apply(Submitted([job], {}))
+        store.add_specs([(job, msgpack.encode(spec))], store.spec(target.job.id)[1])
+    return [job.id]
 
 
 def submit(coordinator: Coordinator, user: str, request: api.Submission) -> list[int]:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from msgspec import DecodeError, msgpack
 
 from dibs_coordinator.core.effects import Effects
-from dibs_coordinator.core.model import Attempt, Job, Node, PastUse, Slot, Span
+from dibs_coordinator.core.model import Attempt, Job, Node, PastUse, Slot, Span, Volume
 from dibs_coordinator.core.restoring import Saved
 from dibs_coordinator.service.wal import WriteAheadLog
 from dibs_shared.errors import StoreFailure
@@ -24,6 +24,7 @@ MIGRATIONS = [
     INSERT INTO meta VALUES ('cluster', lower(hex(randomblob(16)))), ('openings', 0);
     CREATE TABLE nodes (name TEXT PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE queues (name TEXT PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE volumes (name TEXT PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE past_use (queue TEXT, user TEXT, record BLOB, PRIMARY KEY (queue, user)) WITHOUT ROWID;
     CREATE TABLE jobs (
         id INTEGER PRIMARY KEY, ended INTEGER NOT NULL, user TEXT, name TEXT, queue TEXT, record BLOB
@@ -106,6 +107,7 @@ class Store:
             self._records("queues", QueueSpec),
             self._records("past_use", PastUse),
             self._records("nodes ORDER BY rowid", Node),
+            self._records("volumes", Volume),
             self._records("jobs WHERE NOT ended ORDER BY id", Job),
             self._records("slots ORDER BY id", Slot),
             self._records("spans ORDER BY id", Span),
@@ -131,6 +133,7 @@ class Store:
         self._save_records("spans", "id", effects.spans)
         self._save_records("slots", "id", effects.slots)
         self._save_records("nodes", "name", effects.nodes)
+        self._save_records("volumes", "name", effects.volumes)
         self._save_records("queues", "name", effects.queues)
         write("DELETE FROM past_use WHERE queue = ?", [(name,) for name, spec in effects.queues.items() if not spec])
         write(

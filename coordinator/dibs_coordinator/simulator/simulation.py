@@ -107,10 +107,7 @@ class Simulation:
 
     def _add_nodes(self, nodes: SimulatedNodes) -> None:
         settings = NodeSettings(nodes.labels, nodes.taints, nodes.resources)
-        if nodes.cpus % nodes.numa or not parse_size(nodes.mem):
-            raise BadInput(f"Node {nodes.name} needs some mem, and cpus that divide among its numa nodes.")
-        cpus, gpus = tuple(range(nodes.cpus)), tuple(link.Gpu(str(number)) for number in range(nodes.gpus))
-        hardware = link.Hardware(cpus, parse_size(nodes.mem), parse_size(nodes.disk), "simulated", gpus)
+        hardware = _hardware(nodes)
         for name in _names(nodes.name, nodes.count):
             if name in self.cluster.nodes.rows:
                 raise BadInput(f"Two nodes of the scenario are named {name}. Rename one, or give a count.")
@@ -228,6 +225,19 @@ class Simulation:
             evictions=self._evictions,
             waiting={job.name: explainer.briefly(job)[1] for job in waiting},
         )
+
+
+def _hardware(nodes: SimulatedNodes) -> link.Hardware:
+    mem, cpus, width = parse_size(nodes.mem), tuple(range(nodes.cpus)), nodes.cpus // nodes.numa
+    if nodes.cpus % (nodes.numa * nodes.threads) or not mem:
+        raise BadInput(f"Node {nodes.name} needs some mem, and cpus that divide by its numa and threads.")
+    cores = [cpus[first : first + nodes.threads] for first in range(0, nodes.cpus, nodes.threads)]
+    numa = tuple(
+        link.NumaNode(id, tuple(core for core in cores if core[0] // width == id), mem // nodes.numa)
+        for id in range(nodes.numa)
+    )
+    gpus = tuple(link.Gpu(str(n), nodes.gpu_type, numa=n * nodes.numa // nodes.gpus) for n in range(nodes.gpus))
+    return link.Hardware(cpus, mem, parse_size(nodes.disk), "simulated", gpus, numa, addresses=nodes.cpus)
 
 
 def _names(name: str, count: int | None) -> list[str]:

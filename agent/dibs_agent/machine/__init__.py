@@ -1,0 +1,1 @@
+"""What this machine really has, and how much of it is in use."""

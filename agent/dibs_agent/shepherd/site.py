@@ -1,0 +1,19 @@
+"""Where a shepherd works."""
+
+from msgspec import Struct
+
+from dibs_agent.cells import AnyCell
+
+
+class Site(Struct):
+    root: str
+    folder: str
+    node: str
+    cell: AnyCell
+    devices: dict[str, str] = {}  # Each GPU's, if it can be hidden from tasks that were not given it.
+    bridge: str | None = None
+    host: int = 0  # For `dibs exec`: the shepherd of the task that it joins.
+
+    @property
+    def stop_file(self) -> str:
+        return f"{self.folder}/stop.json"
