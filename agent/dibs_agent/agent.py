@@ -20,7 +20,7 @@ from dibs_agent.shepherd import namespaces
 from dibs_agent.shepherd.input import CLOSED
 from dibs_agent.shepherd.messages import Sync
 from dibs_agent.shepherd.site import Site
-from dibs_agent.shepherd.space import remove_tree, volume_path
+from dibs_agent.shepherd.space import TRASH, remove_tree, volume_path
 from dibs_shared import link
 from dibs_shared.errors import BadInput
 from dibs_shared.settings import AgentSettings
@@ -39,11 +39,13 @@ class Agent:
         self._root, self._bridge = root, settings.bridge
         for folder in ("shepherds", "logs"):
             (root / folder).mkdir(mode=0o700, exist_ok=True)
+        for left in (*root.glob(f"scratch/{TRASH}*"), *root.glob(f"volumes/*/{TRASH}*")):
+            if left.stat().st_ctime < time.time() - 3600:  # Else a shepherd may be at work on it.
+                remove_tree(str(left))
         self.identity, self._boot, make_cell = identity.load(root, name), boot_id(), discover()
         self.offer = Offer(root, settings, make_cell("").enforcement, self._make_bridge())
         self._meter, node = Meter(root, self.offer), self.identity.name
-        devices = self.offer.gpus.devices if namespaces.can_make() else {}
-        site = Site(str(root), "", node, make_cell(""), devices, settings.bridge)
+        site = Site(str(root), "", node, make_cell(""), self._devices(), settings.bridge)
         self.flock = Flock(site, self._boot, self.offer.hardware.cpus, make_cell, self)
         self.pressure = Pressure(self.offer.memory, self.flock, node)
 
@@ -57,6 +59,9 @@ class Agent:
         self._readers: set[asyncio.Task[None]] = set()
         self._stalled: dict[int, int] = {}  # The last lease of each slot that no shepherd could be readied for.
         self.flock.adopt()
+
+    def _devices(self) -> dict[str, str]:
+        return self.offer.gpus.devices if namespaces.can_make() else {}
 
     def _make_bridge(self) -> int:
         """Returns how many addresses there are for tasks."""
@@ -158,7 +163,7 @@ class Agent:
         """Called every few seconds."""
         news = self._meter.measure(self.flock.handles, self.flock.by_slot)
         if news.hardware:
-            self.flock.set_cpus(news.hardware.cpus)
+            self.flock.set_hardware(news.hardware.cpus, self._devices())
         if news.usage or news.tasks or news.hardware:
             self.send(news)
         with suppress(OSError):

@@ -75,11 +75,15 @@ class Flock:
         cell = GuestCell(name, host.cell) if host and isinstance(host.cell, V1Cell | V2Cell) else self._make_cell(name)
         folder, pid = str(self._root / "shepherds" / name), host.pid if host else 0
         site = msgspec.structs.replace(self._site, folder=folder, cell=cell, host=pid)
+        site.kills_file = f"{host.folder if host else folder}/guest-kills"
         return self._add(Handle.create(site, self._boot, self._template))
 
-    def set_cpus(self, cpus: tuple[int, ...]) -> None:
-        self._cpus = cpus
-        self.keep_spares(0)  # cgroup v1 does not give a cpuset back the CPUs that it has lost.
+    def set_hardware(self, cpus: tuple[int, ...], devices: dict[str, str]) -> None:
+        self._cpus, self._site.devices = cpus, devices
+        # Shepherds know the old devices, and cgroup v1 does not give a cpuset back the CPUs that it has lost.
+        self.keep_spares(0)
+        for handle in self.handles:
+            handle.reusable = False
         self._share_cpus(always=True)
 
     def keep_spares(self, count: int) -> None:
@@ -101,7 +105,7 @@ class Flock:
             # Neither is used again, so nothing of the guest's can stay for another task.
             handle.reusable = host.reusable = False
             limits = msgspec.structs.replace(
-                message.limits, pinned=theirs.pinned, gpus=theirs.gpus, bridge=theirs.bridge
+                message.limits, pinned=theirs.pinned, mem=theirs.mem, gpus=theirs.gpus, bridge=theirs.bridge
             )
             message = msgspec.structs.replace(message, limits=limits)
             handle.confine(limits, limits.pinned or self._shared_cpus)

@@ -37,7 +37,7 @@ class Pressure:
     def _size_tasks(self, now: float) -> None:
         before, self._sizes, self._sized_at = self._sizes, {}, now
         for handle in self._flock.by_slot.values():
-            if handle.limits and (handle.limits.idle or not handle.limits.mem):
+            if handle.limits and not handle.limits.mem:
                 with suppress(OSError):
                     size = handle.cell.memory_used(handle.pid)
                     last = before.get(handle)

@@ -20,6 +20,7 @@ from dibs_shared.settings import AgentSettings
 log = logging.getLogger(__name__)
 
 _HEARTBEAT_SECONDS = 60
+_FIRST_LOOK_SECONDS = 0.02  # Not at once: that would hold up the start.
 _decode = msgpack.Decoder(link.FromCoordinator).decode
 
 
@@ -70,9 +71,11 @@ async def _tend(agent: Agent) -> None:
 
 
 async def _guard_memory(agent: Agent) -> None:
+    pause = _FIRST_LOOK_SECONDS
     while True:
         await agent.flock.is_busy.wait()
-        await asyncio.sleep(agent.pressure.check())
+        await asyncio.sleep(pause)
+        pause = agent.pressure.check() if agent.flock.by_slot else _FIRST_LOOK_SECONDS
 
 
 async def _stay_connected(agent: Agent, coordinator: Path) -> None:

@@ -310,6 +310,8 @@ def _check_together(spec: JobSpec) -> None:
         raise BadInput("--gpu-type says which cards, but not how many. Give --gpus too.")
     if spec.retry_mem and not (spec.retries and parse_size(spec.retry_mem) > parse_size(spec.mem or "0")):
         raise BadInput("--retry-mem needs --retries, and must be more than --mem.")
+    if len({parse_volume(text)[0].replace("-", "_") for text in spec.volume}) < len(spec.volume):
+        raise BadInput("--volume: two of them would have the same variable. Name each once, and unlike the others.")
     if spec.tasks and spec.network == "bridge":
         raise BadInput("Ranks meet at their node's address, so a gang cannot use --network bridge. Drop it.")
     if spec.tasks and spec.volume and {spec.min_tasks or spec.tasks, spec.per_node or spec.tasks} != {spec.tasks}:

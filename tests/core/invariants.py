@@ -18,6 +18,8 @@ def check_books(cluster):
         for counts in (really, on_paper):
             here = list(filter(counts, host.slots.values()))
             used = dict(total(here), cpus=sum(slot.limits.millicpus for slot in here))
+            if host.leaving and host.volumes:
+                used.pop("disk", None)  # A claimant's volume is set aside before its victims have gone.
             assert all(amount <= cluster.nodes.capacity[name][row] for name, amount in used.items())
             pinned = [cpu for slot in here for cpu in slot.limits.pinned]
             assert len(pinned) == len(set(pinned))

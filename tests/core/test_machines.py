@@ -4,7 +4,7 @@ import pytest
 from msgspec import structs
 
 from dibs_coordinator.core import events
-from dibs_coordinator.core.why import Explainer
+from dibs_coordinator.core.reasons import Explainer
 from dibs_shared import link
 from dibs_shared.errors import BadInput
 from tests.core.rig import GIB
@@ -121,3 +121,14 @@ def test_a_node_without_a_bridge_is_passed_over_and_why_says_so(rig):
     job = rig.submit(network="bridge", array="1-2")
     assert rig.nodes_of(job) == ["bridged"]
     assert "1 unable to offer a bridge, 1 with no free address" in Explainer(rig.cluster).briefly(rig.jobs[job])[1]
+
+
+def test_room_for_a_new_volume_is_reserved_and_evicted_for_like_any_other(story):
+    text = """
+        nodes: [{cpus: 8, disk: 100G}]
+        jobs:
+        - {name: odd, disk: 30G, time: 50s}
+        - {name: stream, user: s, disk: 30G, array: 1-50, time: 110s}
+        - {name: V, at: 1s, user: v, volume: "v:80G", runs: 1m, priority: %d}
+    """
+    assert (story(text % 0).starts["V"], story(text % 1).starts["V"]) == (110, 11)

@@ -1,6 +1,6 @@
 import pytest
 
-from dibs_coordinator.core.why import Explainer
+from dibs_coordinator.core.reasons import Explainer
 from dibs_shared.errors import NeverFits
 from tests.core.rig import GIB, Rig
 

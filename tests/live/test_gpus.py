@@ -87,3 +87,12 @@ def test_idle_cards_are_flagged_and_a_queue_can_take_them_back(cluster, tmp_path
     assert (idle.wait().reason, busy.show().state) == ("gpu-idle", "running")
     used = busy.show().attempts[0].used
     assert (used.gpu_percent, used.gpu_mem, cluster.client.nodes()[0].cards[1].barred) == (95, 1 << 30, None)
+
+
+def test_a_card_that_did_not_answer_at_the_start_is_offered_once_it_does(cluster):
+    cluster.set_cards(card1={"lost": True})
+    cluster.kill("agent")
+    until(lambda: cluster.client.nodes()[0].gpus == 1)
+    cluster.set_cards()
+    until(lambda: cluster.client.nodes()[0].gpus == 2)
+    cluster.dibs("run", "--gpus", 2, "head", "-c1", "/dev/nvidia1" if IS_ROOT else "/dev/zero", status=0)

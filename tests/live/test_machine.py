@@ -114,6 +114,47 @@ def test_a_volume_outlives_its_job_until_it_is_deleted(cluster):
     cluster.dibs("run", "--volume", "my-data", "no-such-program", status=127)
     assert cluster.client.volumes()[0].node is None and not os.path.exists(folder)
     cluster.client.delete_volume("my-data")
+    for size in ("1M", "2M"):
+        cluster.dibs("run", "--volume", f"my-data:{size}", "no-such-program", status=127)
+    assert cluster.client.volumes() == []
+
+
+def test_only_the_task_that_overfills_a_shared_volume_is_stopped(cluster, tmp_path):
+    reader = cluster.running(gated("gate"), volume="shared:5M")
+    fill = 'head -c 20M /dev/zero > "$DIBS_VOLUME_SHARED/big"; sleep 100'
+    assert cluster.client.submit(["sh", "-c", fill], volume="shared").wait().reason == "disk"
+    (tmp_path / "gate").touch()
+    assert reader.wait().state == "succeeded"
+    cluster.client.delete_volume("shared")
+
+
+def test_files_without_a_name_count_against_scratch(client):
+    script = "import tempfile, time; file = tempfile.TemporaryFile(); file.write(bytes(30 << 20)); time.sleep(100)"
+    assert client.submit([sys.executable, "-c", script], disk="10M").wait().reason == "disk"
+
+
+def test_a_very_deep_tree_is_cleaned_up(cluster):
+    script = "import os\nos.chdir(os.environ['TMPDIR'])\nfor _ in range(3000): os.mkdir('d'); os.chdir('d')"
+    assert cluster.client.submit([sys.executable, "-c", script], disk="50M").wait().state == "succeeded"
+    assert os.listdir(f"{cluster.home.agent_folder(None)}/scratch") == []
+
+
+@needs_root
+def test_cleaning_never_enters_a_mount(tmp_path):
+    for folder in ("precious", "scratch/task/deep/mount"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "precious/file").touch()
+    clean = f"from dibs_agent.shepherd.space import remove_tree; remove_tree('{tmp_path}/scratch/task')"
+    script = 'mount --bind precious scratch/task/deep/mount && exec "$0" -c "$1"'
+    subprocess.run(["unshare", "--mount", "sh", "-c", script, sys.executable, clean], cwd=tmp_path, check=True)
+    assert (tmp_path / "precious/file").exists() and not (tmp_path / "scratch/task").exists()
+
+
+def test_a_guests_memory_kill_is_its_own(cluster, tmp_path):
+    host = cluster.running(gated("gate"), mem="100M")
+    assert cluster.client.exec(host, [*HOG, 300, 100]).wait().reason == "oom"
+    (tmp_path / "gate").touch()
+    assert host.wait().state == "succeeded"
 
 
 def test_without_a_bridge_the_option_is_refused_and_not_dropped(cluster):

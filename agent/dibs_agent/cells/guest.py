@@ -14,5 +14,8 @@ class GuestCell(AffinityCell):
     def enter(self) -> None:
         self.host.enter()
 
+    def memory_kills(self) -> int:
+        return self.host.memory_kills()
+
     def leave(self) -> None:
         self.host.leave()

@@ -1,5 +1,6 @@
 """NVIDIA cards, through NVML."""
 
+import glob
 import logging
 import os
 from collections.abc import Collection, Mapping
@@ -26,19 +27,29 @@ class Card(NamedTuple):
 class Gpus:
     def __init__(self) -> None:
         self.cards: list[Card] = []
-        self.devices: dict[str, str] = {}  # Of every card, offered or not.
+        self._by_index: dict[str, Card] = {}
         try:
             nvml.nvmlInit()
-            count = nvml.nvmlDeviceGetCount()
+            self._count = nvml.nvmlDeviceGetCount()
         except nvml.NVMLError:
-            return  # No driver, so no cards.
-        by_index = {}
-        for index in range(count):
-            try:
-                card = by_index[str(index)] = _describe(nvml.nvmlDeviceGetHandleByIndex(index))
-                self.devices[card.gpu.uuid] = card.device
-            except nvml.NVMLError as error:
-                log.error("GPU %d does not answer, and is left out: %s", index, error)
+            self._count = 0  # No driver, so no cards.
+        self.find()
+        if missing := self._count - len(self._by_index):
+            log.error("%d GPUs do not answer, and are left out until they do", missing)
+
+    @property
+    def devices(self) -> dict[str, str]:
+        """Of every card, offered or not; by UUID where that is known."""
+        known = {card.gpu.uuid: card.device for card in self._by_index.values()}
+        return known | {path: path for path in glob.glob("/dev/nvidia[0-9]*") if path not in known.values()}
+
+    def find(self) -> bool:
+        """Returns whether a card has answered for the first time."""
+        by_index, before = self._by_index, len(self._by_index)
+        for index in range(self._count):
+            if str(index) not in by_index:
+                with suppress(nvml.NVMLError):
+                    by_index[str(index)] = _describe(nvml.nvmlDeviceGetHandleByIndex(index))
         # Indices are NVML's, which go by the bus, as nvidia-smi shows them.
         visible = [word.strip() for word in os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(by_index)).split(",")]
         self.cards = [
@@ -46,6 +57,7 @@ class Gpus:
             for index, card in by_index.items()
             if index in visible or any(word.startswith("GPU-") and card.gpu.uuid.startswith(word) for word in visible)
         ]
+        return len(by_index) > before
 
     def measure(self, slots: Mapping[int, int], given: Collection[str]) -> tuple[dict[str, GpuUsage], dict[int, int]]:
         """Each card's use, and each slot's GPU memory. `slots` maps the tasks' processes to their slots."""

@@ -31,16 +31,15 @@ class Offer:
         # What dibs's own scratch and volumes hold is counted by their requests, so here it is free.
         ours = sum(size_of(str(root / name)) for name in ("scratch", "volumes"))
         disk = max(0, psutil.disk_usage(str(root)).free + ours - 2 * DISK_RESERVE)
-        gpus = tuple(card.gpu for card in self.gpus.cards)
-        self.hardware = Hardware((), mem, disk, enforcement, gpus, addresses=addresses)
+        self.hardware = Hardware((), mem, disk, enforcement, addresses=addresses)
         self._allowed: set[int] = set()
         if not self.refresh():
             raise BadInput("--cpus and --keep-cpus leave no CPU for jobs. Keep fewer back.")
 
     def refresh(self) -> bool:
-        """Returns whether CPUs have come or gone."""
+        """Returns whether CPUs or cards have come or gone."""
         allowed, settings = os.sched_getaffinity(0), self._settings
-        if allowed == self._allowed:
+        if not self.gpus.find() and allowed == self._allowed:
             return False
         self._allowed = allowed
         listed = allowed & topology.parse_list(settings.cpus) if settings.cpus else allowed
@@ -53,5 +52,6 @@ class Offer:
         mems = topology.parse_list(listed_mems[1]) if listed_mems else set()
         kept = parse_size(settings.keep_mem) / total
         numa = tuple(structs.replace(node, mem=int(node.mem * (1 - kept)) * (node.id in mems)) for node in found.numa)
-        self.hardware = structs.replace(self.hardware, cpus=found.cpus, numa=numa, sockets=found.sockets)
+        gpus = tuple(card.gpu for card in self.gpus.cards)
+        self.hardware = structs.replace(self.hardware, cpus=found.cpus, gpus=gpus, numa=numa, sockets=found.sockets)
         return True

@@ -44,7 +44,7 @@ class Shepherd:
         self._launch: Launch | None = None
         self._bind: link.Bind | None = None
         self._watch: link.Watch | None = None
-        self._last_lease = self._synced = self._memory_kills = 0
+        self._last_lease = self._synced = 0
         self._report_at = math.inf
         self._checked_cell_at = 0.0
         self._reusable, self._retiring, self._terminated = True, False, False
@@ -56,6 +56,7 @@ class Shepherd:
         self._poll = select.poll()
         self._poll.register(self._signals, select.POLLIN)
         self._cell.move_in()
+        self._memory_kills = self._cell.memory_kills()
         self._accept()
 
     def run(self) -> None:
@@ -127,7 +128,7 @@ class Shepherd:
             task.input.close()
             self._pump_input(task)
         kills = self._cell.memory_kills()
-        ended = task.finish(killed_for_memory=kills > self._memory_kills)
+        ended = task.finish(kills - self._memory_kills)
         self._journal.append(ended)
         if ended.seconds >= DURABLE_AFTER_SECONDS:
             self._journal.make_durable()

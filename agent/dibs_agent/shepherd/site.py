@@ -13,6 +13,7 @@ class Site(Struct):
     devices: dict[str, str] = {}  # Each GPU's, if it can be hidden from tasks that were not given it.
     bridge: str | None = None
     host: int = 0  # For `dibs exec`: the shepherd of the task that it joins.
+    kills_file: str = ""  # A byte for each memory kill in the cell that was a guest's, not its own task's.
 
     @property
     def stop_file(self) -> str:

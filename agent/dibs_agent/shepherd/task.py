@@ -3,6 +3,7 @@
 import errno
 import math
 import os
+import resource
 import signal
 import termios
 import time
@@ -52,7 +53,7 @@ class Task:
         self._status: int | None = None
         self._cause: Cause | None = None
         self._message = ""
-        self._cpu_seconds, self._peak_mem = 0.0, 0
+        self._cpu_seconds, self._peak_mem, self._largest = 0.0, 0, 0
         limit = launch.spec.time
         self._time_up_at = self.started_at + parse_duration(limit) if limit else math.inf
         self._kill_at = math.inf
@@ -206,7 +207,7 @@ class Task:
             while (child := os.wait4(-1, os.WNOHANG))[0]:
                 pid, status, usage = child
                 self._cpu_seconds += usage.ru_utime + usage.ru_stime
-                self._peak_mem = max(self._peak_mem, usage.ru_maxrss << 10)
+                self._largest = max(self._largest, usage.ru_maxrss << 10)
                 if pid == self._pid and self._status is None:
                     self._status = os.waitstatus_to_exitcode(status)
         except ChildProcessError:
@@ -252,9 +253,20 @@ class Task:
             return f"It ran out of memory: its limit is {format_size(self._mem)}, and {peak}. Raise --mem."
         return f"Node {self._site.node} ran out of memory, with {peak}. Reserve what it needs with --mem."
 
-    def finish(self, killed_for_memory: bool) -> Ended:
+    def _were_ours(self, kills: int) -> bool:
+        """A task and the guests of `dibs exec` share one cgroup, and so one count of kills."""
+        with suppress(OSError), open(self._site.kills_file, "ab") as claimed:
+            if not self.launch.limits.inside:
+                return kills > claimed.tell()
+            claimed.write(bytes(kills * bool(self._status)))
+        return bool(self._status) or not self.launch.limits.inside
+
+    def finish(self, memory_kills: int) -> Ended:
         seconds, sizes = time.monotonic() - self.started_at, [0, 0]
         cause, message = self._cause, self._message
+        # A child begins with its parent's peak, so a figure up to that says only that it was no more.
+        if not self._peak_mem or self._largest > (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024) << 10:
+            self._peak_mem = max(self._peak_mem, self._largest)
         if self._was_told:
             with suppress(OSError):
                 os.unlink(self._site.stop_file)
@@ -266,7 +278,7 @@ class Task:
             ):
                 cause, message = "disk", problem
             self._space.clean(started=cause != "start-failed")
-        if killed_for_memory and cause not in ("evicted", "oom"):
+        if memory_kills and self._were_ours(memory_kills) and cause not in ("evicted", "oom"):
             # The tree's peak may have come between two samples, but the kernel kills only at the limit.
             self._peak_mem = max(self._peak_mem, self._mem)
             cause, message = "oom", self._out_of_memory()

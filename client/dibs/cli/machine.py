@@ -108,7 +108,7 @@ def create(name: str, size: str | None, node: str | None) -> None:
 
 @volume.command()
 @click.argument("name")
-@click.option("--forget", is_flag=True, help="Leave its files alone, for a node that has gone.")
+@click.option("--forget", is_flag=True, help="Even if its node has gone, where its files then stay.")
 def delete(name: str, forget: bool) -> None:
     """Delete a volume and all that is in it.
 

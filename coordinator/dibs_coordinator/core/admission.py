@@ -6,39 +6,18 @@ from msgspec import structs
 from dibs_coordinator.core import filters, volumes
 from dibs_coordinator.core.cluster import Cluster, shared_copy
 from dibs_coordinator.core.model import Amounts, Ask, Condition, Gang, Job, Shape, Where
+from dibs_coordinator.core.queue_rules import find_queue, open_queue
 from dibs_coordinator.core.queues import Queue, amounts_of
 from dibs_shared.errors import BadInput, NeverFits, NotFound
-from dibs_shared.settings import DEFAULT, ROOT, QueueSpec
 from dibs_shared.spec import MAX_NAME_LENGTH, JobSpec, parse_volume
 from dibs_shared.units import count_of, describe_amount, format_size, parse_duration, parse_size
 
-MAX_QUEUES = 10_000
-MAX_QUEUE_DEPTH = 16
 _ANYWHERE = Where()
 _CANNOT = {
     "cores": "No node has that many cores. Lower --cores; `dibs node show` lists them.",
     "numa": "No NUMA node has that many CPUs and that much memory. Ask for less, or drop --numa single.",
     "bridge": "No node offers a bridge, which needs an agent that is root and has --bridge. Drop --network.",
 }
-
-
-def find_queue(cluster: Cluster, name: str) -> Queue:
-    if name not in cluster.queues.by_name:
-        raise NotFound(f"There is no queue {name!r}. `dibs queue ls` lists them.")
-    return cluster.queues.by_name[name]
-
-
-def open_queue(cluster: Cluster, name: str, user: str) -> Queue:
-    queue = find_queue(cluster, name)
-    if queue.children:
-        children = ", ".join(child.name for child in queue.children[:10])
-        raise BadInput(f"Queue {name} has children, so it takes no jobs. Use one of them: {children}.")
-    for above in queue.path:
-        if above.spec.closed:
-            raise BadInput(f"Queue {name} is {queue.state}. Use another, or run `dibs queue open {above.name}`.")
-        if above.spec.users is not None and user not in above.spec.users:
-            raise BadInput(f"Queue {above.name} does not list {user} among its users. Use another --queue.")
-    return queue
 
 
 class Admitter:
@@ -75,8 +54,11 @@ class Admitter:
             ask = _make_ask(spec, user, cluster.nodes.widest_core if spec.cores else 1, self._volumes(spec, user))
             larger = structs.replace(ask, shape=structs.replace(ask.shape, mem=retry_mem)) if retry_mem else None
             for one in filter(None, (ask, larger)):
-                _check_limits(queue, one, spec.tasks or 1, is_admin)
-                _check_ever_fits(cluster, queue, one, minimum, min(minimum, spec.per_node or 1))
+                try:
+                    _check_limits(queue, one, spec.tasks or 1, is_admin)
+                    _check_ever_fits(cluster, queue, one, minimum, min(minimum, per_node))
+                except NeverFits as error:
+                    raise NeverFits(str(error).replace("--mem", "--mem" if one is ask else "--retry-mem")) from None
             self._judged[key] = ask
 
         program, indices = spec.command[0], spec.indices
@@ -97,6 +79,8 @@ class Admitter:
         sizes = {}
         for name, asked in map(parse_volume, spec.volume):
             known = self._cluster.volumes.get((user, name))
+            if known and asked and not (known.node or known.is_declared or volumes.users_of(self._cluster, known)):
+                known = None
             sizes[name] = known.size if known else self._new_volumes.setdefault(name, asked)
             if not sizes[name]:
                 raise NotFound(f"--volume: you have no volume {name}. To make it, give a size: {name}:10G.")
@@ -144,8 +128,9 @@ def _check_ever_fits(cluster: Cluster, queue: Queue, ask: Ask, minimum: int, per
     if nodes.hosts and cluster.eligible.fits_somewhere(shape) < per_node:
         raise NeverFits(_why_no_node(cluster, shape, per_node))
     if nodes.hosts and shape.volumes:
-        counts = np.array([nodes.count_on(row, shape, when_empty=True) for row in range(len(nodes.hosts))])
-        volumes.restrict(cluster, ask, counts, when_empty=True)
+        whole = cluster.with_space(ask, per_node).shape
+        counts = np.array([nodes.count_on(row, whole, when_empty=True) for row in range(len(nodes.hosts))])
+        volumes.restrict(cluster, ask, counts)
         if not (counts * cluster.eligible.matching(shape.where) >= per_node).any():
             where = ", ".join(
                 f"{one.name} is on {one.node}" if one.node else f"{one.name} needs {format_size(one.size)}"
@@ -199,72 +184,3 @@ def _why_no_node(cluster: Cluster, shape: Shape, tasks: int) -> str:
             left &= counts >= tasks
             among = f"the largest node with {asked}"
     raise AssertionError("some resource must have refused it")
-
-
-def check_queues(cluster: Cluster, changed: list[QueueSpec], deleted: str | None) -> None:
-    before = cluster.queues.by_name
-    specs = {name: queue.spec for name, queue in before.items()} | {spec.name: spec for spec in changed}
-    if len(specs) > MAX_QUEUES:
-        raise BadInput(f"There may be {MAX_QUEUES:,} queues. Delete some.")
-    if deleted:
-        queue = find_queue(cluster, deleted)
-        if deleted in (ROOT, DEFAULT):
-            raise BadInput(
-                f"Queue {deleted} cannot be deleted." + " `dibs queue close` stops its use." * (deleted != ROOT)
-            )
-        if queue.children:
-            raise BadInput(f"Queue {deleted} has children. Delete or move them first.")
-        if queue.jobs:
-            raise BadInput(f"Queue {deleted} has {count_of(queue.jobs, 'job')}. Close it and wait, or cancel them.")
-    if structs.replace(specs[ROOT], parent=ROOT, closed=False, guarantee=None, deserved=None) != specs[ROOT]:
-        raise BadInput("Queue root is the whole cluster. It cannot be closed, moved, or given a due.")
-    guarantees: dict[str, dict[str, int]] = {name: {} for name in specs}
-    paths = {name: _path(specs, name) for name in specs}
-    for name in sorted(specs, key=lambda name: -len(paths[name])):
-        spec, sums = specs[name], guarantees[name]
-        for resource, amount in amounts_of(spec.guarantee).items():
-            sums[resource] = max(sums.get(resource, 0), amount)
-        if name != ROOT:
-            for resource, amount in sums.items():
-                guarantees[spec.parent][resource] = guarantees[spec.parent].get(resource, 0) + amount
-            if spec.parent == DEFAULT or (spec.parent in before and before[spec.parent].jobs):
-                raise BadInput(f"Queue {spec.parent} takes jobs, so it cannot have children. Choose another --parent.")
-        for resource, amount in sums.items() if name == ROOT and cluster.nodes.hosts else ():
-            there = cluster.nodes.pools.get(resource) or int(np.sum(cluster.nodes.capacity.get(resource, 0)))
-            if amount > max(there, before[ROOT].guarantee.get(resource, 0)):
-                asked, has = describe_amount(resource, amount), describe_amount(resource, there)
-                raise BadInput(f"--guarantee: they would come to {asked}, but the cluster has {has}. Ask for less.")
-        _check_amounts(spec, sums, [specs[above] for above in paths[name]])
-
-
-def _path(specs: dict[str, QueueSpec], name: str) -> list[str]:
-    path = [name]
-    while path[-1] != ROOT:
-        parent = specs[path[-1]].parent
-        if parent not in specs:
-            raise NotFound(f"--parent: there is no queue {parent!r}. Create it first.")
-        if parent in path:
-            raise BadInput(f"--parent: that makes a cycle, {' > '.join([*path, parent])}. Choose another.")
-        if len(path) == MAX_QUEUE_DEPTH:
-            raise BadInput(f"--parent: queues may nest {MAX_QUEUE_DEPTH} deep. Choose one higher up.")
-        path.append(parent)
-    return path
-
-
-def _check_amounts(spec: QueueSpec, guarantee: dict[str, int], path: list[QueueSpec]) -> None:
-    deserved = amounts_of(spec.deserved)
-    limits = [(f"the cap of queue {above.name}", amounts_of(above.cap)) for above in path]
-    for what, amounts, bounds in (
-        ("guaranteed", guarantee, [*limits, ("its deserved amount", deserved)]),
-        ("deserving", deserved, limits),
-    ):
-        for bound, most in bounds:
-            for resource in amounts.keys() & most.keys():
-                if amounts[resource] > most[resource]:
-                    raise BadInput(
-                        f"Queue {spec.name} would be {what} {describe_amount(resource, amounts[resource])}, but "
-                        f"{bound} is {describe_amount(resource, most[resource])}. Raise that, or ask for less."
-                    )
-    for above in path:
-        if spec.default_time and above.max_time and parse_duration(spec.default_time) > parse_duration(above.max_time):
-            raise BadInput(f"--default-time {spec.default_time} is above the --max-time of {above.name}. Lower it.")

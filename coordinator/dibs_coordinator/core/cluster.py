@@ -6,6 +6,8 @@ from heapq import heapify, heappop, heappush
 from random import Random
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
 from dibs_coordinator.core.effects import Effects
 from dibs_coordinator.core.filters import Eligibility
 from dibs_coordinator.core.lines import Lines, Together
@@ -167,8 +169,19 @@ class Cluster:
                 together = Together(least, gang.per_node, gang.within, joins=job.id if running else 0)
         if job.id not in self.lines.by_job:
             self.claims_changed = True
-        self.lines.put(job.id, job.ask, together, tasks, self.now if since is None else since)
+        ask = self.with_space(job.ask, job.size if gang else 1) if job.ask.shape.volumes else job.ask
+        self.lines.put(job.id, ask, together, tasks, self.now if since is None else since)
         self.round_due = True
+
+    def with_space(self, ask: Ask, tasks: int) -> Ask:
+        """In line, tasks also ask for the disk that their volumes need, until those are on a node."""
+        placed = {name for name, _ in ask.shape.volumes if (one := self.volumes.get((ask.user, name))) and one.node}
+        if not (space := sum(size for name, size in ask.shape.volumes if name not in placed)):
+            return ask
+        resources = dict(ask.shape.resources, disk=ask.shape.limits.disk + -(-space // tasks))
+        return shared_copy(
+            structs.replace(ask, shape=structs.replace(ask.shape, resources=tuple(sorted(resources.items()))))
+        )
 
     def put_in_line(self, job: Job, first: int, stop: int, attempt: int = 1, failures: int = 0) -> None:
         if first < stop:

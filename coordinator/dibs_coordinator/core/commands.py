@@ -1,6 +1,6 @@
 """What users and admins ask for."""
 
-from dibs_coordinator.core import admission, endings, slots, volumes
+from dibs_coordinator.core import endings, queue_rules, slots, volumes
 from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.events import (
     Cancelled,
@@ -131,7 +131,7 @@ def on_paused(cluster: Cluster, event: Paused) -> None:
 
 
 def on_queues_changed(cluster: Cluster, event: QueuesChanged) -> None:
-    admission.check_queues(cluster, event.specs, event.deleted)
+    queue_rules.check_queues(cluster, event.specs, event.deleted)
     cluster.queues.arrange(event.specs, event.deleted)
     cluster.nodes.set_pools(cluster.queues.root.cap)
     cluster.effects.queues |= {spec.name: spec for spec in event.specs}

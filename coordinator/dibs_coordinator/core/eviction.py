@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 from heapq import heappop, heappush
 
-from dibs_coordinator.core import placement
+from dibs_coordinator.core import endings, placement, slots
 from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.lines import Line
+from dibs_coordinator.core.model import Eviction
 from dibs_coordinator.core.nodes import Column, Mask
 from dibs_coordinator.core.placement import Placer
 from dibs_coordinator.core.trial import Placement, Trial
@@ -93,11 +94,11 @@ class Search:
         if most[row] < self._unit:
             return None
         shape, nodes, mark, before = self._line.shape, self._nodes, trial.mark, len(self._victims)
-        slots = nodes.hosts[row].slots.values()
-        self.steps += len(slots)
+        here = nodes.hosts[row].slots.values()
+        self.steps += len(here)
         if nodes.count_on(row, shape) >= self._unit:
             return (-1,)
-        candidates = sorted(filter(None, [self.rights.victim(slot, self._gone) for slot in slots]), key=_rank)
+        candidates = sorted(filter(None, [self.rights.victim(slot, self._gone) for slot in here]), key=_rank)
         for listed in candidates:
             # Those before it may have brought its queue down to its due.
             own = next(slot for slot in listed.slots if slot.node == nodes.hosts[row].record.name)
@@ -199,6 +200,28 @@ class Search:
         for victim in self._victims[before:]:
             self._gone.difference_update(slot.id for slot in victim.slots)
         del self._victims[before:]
+
+
+def displace(cluster: Cluster, victim: Victim, claimant: Line) -> bool:
+    """Evicts what a search has found. Returns whether any of it was still unsent, and so just went back in line."""
+    job = cluster.jobs[victim.job]
+    grounds = {
+        "priority": f"its priority is {claimant.ask.priority}",
+        "reclaim": f"queue {claimant.queue.name} took back what it had lent",
+    }
+    why = grounds.get(victim.ground, "best-effort work goes first")
+    if victim.whole_gang and job.gang:
+        job.gang.stopping, job.evicted_by = job.gang.stopping or "requeue", claimant.head
+        cluster.changed(job)
+    for slot in victim.slots:
+        slots.evict(cluster, slot, Eviction(claimant.head, f"Job {claimant.head} displaced it: {why}."))
+    unsent = [slot for slot in victim.slots if slot.id in cluster.effects.binds and slot.id > cluster.last_sent_id]
+    for lease in [lease for slot in unsent for lease in cluster.slots[slot.id].leases.values()]:
+        endings.take_back(cluster, lease, lease.first)
+    if unsent:
+        job.evicted_by = None if len(unsent) == len(victim.slots) else job.evicted_by
+        endings.settle(cluster, job)
+    return bool(unsent)
 
 
 def _rank(victim: Victim) -> tuple[float, ...]:

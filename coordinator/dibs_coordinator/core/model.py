@@ -202,6 +202,7 @@ class Volume(Struct):
     size: int
     node: str | None = None
     has_data: bool = False
+    is_declared: bool = False  # By `dibs volume create`. Any other is only a wish until it is on a node.
 
 
 class PastUse(Struct, gc=False):

@@ -142,7 +142,8 @@ class Nodes:
         self.version += 1
         self.edits.append(row)
         del self.edits[:-64]
-        self.__dict__.pop("totals", None)
+        for derived in ("totals", "halves"):
+            self.__dict__.pop(derived, None)
 
     @cached_property
     def totals(self) -> dict[str, int]:
@@ -154,6 +155,11 @@ class Nodes:
             if " " not in resource
         }
         return totals | self.pools
+
+    @cached_property
+    def halves(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Half of one over each node's CPUs, and over its memory: scores multiply faster than they divide."""
+        return 0.5 / self.capacity["cpus"], 0.5 / self.capacity["mem"]
 
     @property
     def widest_core(self) -> int:
@@ -276,6 +282,8 @@ class Nodes:
             {*limits.pinned, *limits.gpus} & {*slot.limits.pinned, *slot.limits.gpus} for slot in leaving
         ) or any(
             amount and sum(one.get(resource, 0) for one in in_use) > self._cells[resource][row]
-            for resource, amount in dict(shape.node_amounts, cpus=limits.millicpus).items()
+            for resource, amount in (
+                {"disk": len(shape.volumes)} | dict(shape.node_amounts, cpus=limits.millicpus)
+            ).items()
         )
         return [slot.id for slot in leaving] if in_the_way else []

@@ -26,7 +26,7 @@ def counts_for(cluster: Cluster, line: Line, when_empty: bool = False) -> Column
     counts *= eligible.usable(shape.where)
     np.maximum(counts, 0, out=counts)
     if shape.volumes:
-        volumes.restrict(cluster, line.ask, counts, when_empty)
+        volumes.restrict(cluster, line.ask, counts)
     if gang and gang.joins:
         _beside_its_gang(cluster, line, counts)
     if gang and gang.per_node:
@@ -107,7 +107,7 @@ class Placer:
 
     def fill(self, trial: Trial, line: Line, counts: Column, restricted: object, most: int) -> list[Placement]:
         shape, unit, placed = line.shape, unit_of(line), list[Placement]()
-        while len(placed) < most and len(rows := counts.nonzero()[0]):
+        while len(placed) < most and len(rows := (counts > 0).nonzero()[0]):
             most_on = counts
             if len(rows) > 1 and len(self._nodes.zones) > 1 and shape.pinned and shape.numa == "prefer":
                 rows, most_on = self._least_split(shape, rows, counts, unit)
@@ -140,7 +140,7 @@ class Placer:
                 scores -= penalties(self._nodes, shape)
             for node in {slot.node for slot in cluster.leaving.values()}:
                 scores[self._nodes.rows[node]] -= 1  # Room there may not be free for a while.
-            scores = scores[rows]
+            scores = scores if len(rows) == len(scores) else scores[rows]
             rows = rows[scores >= scores.max() - _NEARLY * (wanted > 1 and len(self._nodes.hosts) > EXACT_UP_TO)]
         if wanted == 1 or len(rows) == 1:
             return [int(rows[cluster.chance.randrange(len(rows))])]

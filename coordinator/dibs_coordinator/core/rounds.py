@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dibs_coordinator.core import endings, gangs, placement, slots, volumes
+from dibs_coordinator.core import gangs, placement, slots, volumes
 from dibs_coordinator.core.cluster import Cluster
-from dibs_coordinator.core.eviction import Search
+from dibs_coordinator.core.eviction import Search, displace
 from dibs_coordinator.core.lines import Line, Order
-from dibs_coordinator.core.model import Eviction, Shape
+from dibs_coordinator.core.model import Shape
 from dibs_coordinator.core.nodes import PLENTY, Mask
 from dibs_coordinator.core.placement import Placer
 from dibs_coordinator.core.queues import Headroom, Queue
@@ -246,12 +246,6 @@ class Round:
         if not found and search.steps > _CHEAP_SEARCH_STEPS and not self._rehearsal:
             cluster.claims_from = cluster.now + search.steps * _PAUSE_SECONDS_PER_STEP
         search.steps = 0
-        if (
-            found
-            and line.shape.volumes
-            and self._nodes.free_on(found[0][0][0], "disk") < volumes.space_to_find(cluster, line.ask)
-        ):
-            return None
         return found and Plan(*found)
 
     def _rows_open_to(self, line: Line, rights: Rights) -> Mask:
@@ -282,9 +276,8 @@ class Round:
         elif line.shape.best_effort or blocked.reason in ("queue-order", "cap-reserved") or not self._policy.reserve:
             pass
         elif blocked.headroom and blocked.headroom.queue and self._has_earned(line):
-            if self._queues.headroom(
-                line.queue, line.ask, when_idle=self._queues.totals
-            ).tasks >= line.least and self.targets.pool_of(line):
+            when_idle = self._queues.headroom(line.queue, line.ask, when_idle=self._queues.totals)
+            if when_idle.tasks >= line.least and self.targets.pool_of(line):
                 self.targets.at_caps.setdefault((blocked.headroom.queue, blocked.headroom.resource), line)
         elif (
             (self._has_earned(line) or not (self.targets.lines or rivalry in self._outrun))
@@ -314,15 +307,18 @@ class Round:
             is_aged = job.evicted_by and line.since <= cluster.now - parse_duration(self._policy.age)
             immune = ("reclaim", "priority") if is_aged else ("reclaim",) * self.is_oversize(line)
         for victim in plan.victims:
-            self._evict(victim, line)
-        if plan.victims or line.shape.volumes:
+            # Either changes who is in line, which the order that this round follows cannot take.
+            self._is_void |= displace(cluster, victim, line) or victim.whole_gang
+        if plan.victims:
             self._placer.forget()
             self._most_free, self._is_full = {}, False
             self.targets.reservations.clear()
-        opened = slots.open_slots(
-            cluster, job, sorted(plan.placements, key=_row) if job.gang else plan.placements, immune
-        )
-        cluster.effects.won.update(one.slot.id for one in opened if plan.victims)
+        placements = sorted(plan.placements, key=_row) if job.gang else plan.placements
+        if line.shape.volumes and line.ask != job.ask:
+            placements, self._is_void = volumes.without_space(cluster, line.shape, job.ask, placements), True
+        opened = slots.open_slots(cluster, job, placements, immune)
+        if plan.victims:
+            cluster.effects.won.update(one.slot.id for one in opened)
         if job.gang:
             gangs.welcome(cluster, job, job.gang, opened)
         if job.gang or job.is_target or job.evicted_by:
@@ -331,28 +327,6 @@ class Round:
         line.since = cluster.now
         cluster.update_line(job)
         self.steps += len(opened) + 2
-
-    def _evict(self, victim: Victim, line: Line) -> None:
-        cluster, job = self._cluster, self._cluster.jobs[victim.job]
-        grounds = {
-            "priority": f"its priority is {line.ask.priority}",
-            "reclaim": f"queue {line.queue.name} took back what it had lent",
-        }
-        why = grounds.get(victim.ground, "best-effort work goes first")
-        eviction = Eviction(line.head, f"Job {line.head} displaced it: {why}.")
-        if victim.whole_gang and job.gang:
-            job.gang.stopping, job.evicted_by = job.gang.stopping or "requeue", line.head
-            cluster.changed(job)
-        for slot in victim.slots:
-            slots.evict(cluster, slot, eviction)
-        unsent = [slot for slot in victim.slots if slot.id in cluster.effects.binds and slot.id > cluster.last_sent_id]
-        for lease in [lease for slot in unsent for lease in cluster.slots[slot.id].leases.values()]:
-            endings.take_back(cluster, lease, lease.first)
-        if unsent:
-            job.evicted_by = None if len(unsent) == len(victim.slots) else job.evicted_by
-            endings.settle(cluster, job)
-        # Either changes who is in line, which the order that this round follows cannot take.
-        self._is_void |= victim.whole_gang or bool(unsent)
 
 
 def _row(placed: Placement) -> int:

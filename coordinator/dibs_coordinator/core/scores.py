@@ -14,8 +14,8 @@ Scores = NDArray[np.float64]
 
 def least_requested(nodes: Nodes, shape: Shape) -> Scores:
     """The mean of the parts of its CPUs and of its memory that a node would have left."""
-    cpus = (nodes.free["cpus"] - shape.millicpus) / nodes.capacity["cpus"]
-    return (cpus + (nodes.free["mem"] - shape.mem) / nodes.capacity["mem"]) / 2
+    per_millicpu, per_byte = nodes.halves
+    return (nodes.free["cpus"] - shape.millicpus) * per_millicpu + (nodes.free["mem"] - shape.mem) * per_byte
 
 
 def most_requested(nodes: Nodes, shape: Shape) -> Scores:

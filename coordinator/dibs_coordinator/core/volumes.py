@@ -1,30 +1,39 @@
 """Volumes: each is put on a node by the first task that uses it, and draws later ones there."""
 
+from msgspec import structs
+
 from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.events import VolumeChanged
-from dibs_coordinator.core.model import Ask, Slot, Volume
+from dibs_coordinator.core.model import Ask, Shape, Slot, Volume
 from dibs_coordinator.core.nodes import Column
+from dibs_coordinator.core.trial import Placement
 
 
 def of(cluster: Cluster, ask: Ask) -> list[Volume]:
-    return [cluster.volumes.get((ask.user, name)) or Volume(ask.user, name, size) for name, size in ask.shape.volumes]
+    """A volume that is on no node has the size that is asked for."""
+    known = [(cluster.volumes.get((ask.user, name)), Volume(ask.user, name, size)) for name, size in ask.shape.volumes]
+    return [old if old and (old.node or old.size == new.size) else new for old, new in known]
 
 
-def space_to_find(cluster: Cluster, ask: Ask) -> int:
-    return sum(volume.size for volume in of(cluster, ask) if volume.node is None)
+def users_of(cluster: Cluster, volume: Volume) -> list[int]:
+    jobs = cluster.jobs.values()
+    return [job.id for job in jobs if job.ask.user == volume.user and volume.name in dict(job.ask.shape.volumes)]
 
 
-def restrict(cluster: Cluster, ask: Ask, counts: Column, when_empty: bool) -> None:
-    nodes = cluster.nodes
+def restrict(cluster: Cluster, ask: Ask, counts: Column) -> None:
     for volume in of(cluster, ask):
         if volume.node is not None:
-            row = nodes.rows[volume.node]
+            row = cluster.nodes.rows[volume.node]
             counts[:row] = counts[row + 1 :] = 0
-    if space := space_to_find(cluster, ask):
-        left = (nodes.capacity if when_empty else nodes.free)["disk"] - space
-        counts[left < 0] = 0
-        if scratch := dict(ask.shape.amounts).get("disk"):
-            counts.clip(max=(left // scratch).clip(min=0), out=counts)
+
+
+def without_space(cluster: Cluster, found: Shape, ask: Ask, placements: list[Placement]) -> list[Placement]:
+    """Leaves the tasks what they asked for themselves; `place` sets the rest aside."""
+    own = [(row, structs.replace(limits, disk=ask.shape.limits.disk)) for row, limits in placements]
+    for row, limits in own:
+        cluster.nodes.give(row, found, limits)
+        cluster.nodes.retake(row, ask.shape, limits)
+    return own
 
 
 def record(cluster: Cluster, volume: Volume) -> None:
@@ -38,6 +47,8 @@ def move(cluster: Cluster, volume: Volume, node: str | None) -> None:
     volume.node, volume.has_data = node, volume.has_data and node is not None
     record(cluster, volume)
     cluster.rules_changed()
+    for job in [cluster.jobs[id] for id in cluster.lines.by_job if cluster.jobs[id].ask.shape.volumes]:
+        cluster.update_line(job)
 
 
 def place(cluster: Cluster, ask: Ask, node: str) -> None:
@@ -63,6 +74,7 @@ def revert_if_unused(cluster: Cluster, closed: Slot) -> None:
 
 def on_changed(cluster: Cluster, event: VolumeChanged) -> None:
     volume = event.volume
+    volume.is_declared = True
     move(cluster, volume, event.node)
     volume.has_data = event.node is not None  # Put there by hand, it stays.
     if event.deleted:

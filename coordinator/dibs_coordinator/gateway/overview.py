@@ -1,11 +1,12 @@
-"""Nodes and queues as users see them."""
+"""Nodes, volumes and queues as users see them."""
 
 from collections.abc import Mapping
 
 from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.model import Slot
 from dibs_coordinator.core.queues import Queue, amounts_of
-from dibs_shared.api import GpuInfo, NodeInfo, NumaInfo, QueueInfo
+from dibs_coordinator.core.volumes import users_of
+from dibs_shared.api import GpuInfo, NodeInfo, NumaInfo, QueueInfo, VolumeInfo
 from dibs_shared.link import Gpu, NumaNode, Usage
 from dibs_shared.units import plain_amount
 
@@ -72,6 +73,15 @@ def _card(gpu: Gpu, slots: list[Slot], usage: Usage | None) -> GpuInfo:
     now = usage.gpus.get(gpu.uuid) if usage else None
     used = (now.percent, now.mem, now.barred or None) if now else (None, None, None)
     return GpuInfo(gpu.uuid, gpu.model, gpu.mem, gpu.numa, requested, *used)
+
+
+def volumes(cluster: Cluster) -> list[VolumeInfo]:
+    found = [(one, users_of(cluster, one)) for _, one in sorted(cluster.volumes.items())]
+    return [
+        VolumeInfo(one.name, one.user, one.size, one.node, jobs)
+        for one, jobs in found
+        if one.node or one.is_declared or jobs
+    ]
 
 
 def queues(cluster: Cluster) -> list[QueueInfo]:

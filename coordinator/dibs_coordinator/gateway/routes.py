@@ -140,11 +140,8 @@ class Api:
         return reply(request, Views(self._coordinator).running_tasks())
 
     async def volumes(self, request: web.Request) -> web.Response:
-        coordinator = self._coordinator
-        coordinator.flush()
-        volumes = [volume for _, volume in sorted(coordinator.cluster.volumes.items())]
-        users = partial(administration.users_of, coordinator)
-        return reply(request, [api.VolumeInfo(one.name, one.user, one.size, one.node, users(one)) for one in volumes])
+        self._coordinator.flush()
+        return reply(request, overview.volumes(self._coordinator.cluster))
 
     async def create_volume(self, request: web.Request) -> web.StreamResponse:
         user = caller(request)
@@ -163,7 +160,7 @@ class Api:
         only_forget = (await read(request, api.Settings)).options.get("forget")
         with suppress(NotFound):  # A request that is sent again has its answer on record.
             volume = administration.find_unused_volume(self._coordinator, user, name)
-            if volume.node and not only_forget:
+            if volume.node and (self._agents.link_to(volume.node) or not only_forget):
                 answer = await self._agents.ask(volume.node, partial(DeleteVolume, name=volume.name))
                 if answer.error:
                     raise Conflict(answer.error)

@@ -7,7 +7,8 @@ from msgspec import msgpack
 from msgspec.structs import asdict
 
 from dibs_coordinator.core.model import Attempt, Job, Span
-from dibs_coordinator.core.why import Explainer, explain
+from dibs_coordinator.core.reasons import Explainer
+from dibs_coordinator.core.why import explain
 from dibs_coordinator.gateway import advice
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.operations import IS_ADMIN, Target, spec_of

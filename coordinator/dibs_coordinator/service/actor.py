@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import threading
+from contextlib import suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
@@ -38,7 +39,12 @@ class Scheduler:
 
 
 def _exit_with(supervisor: psutil.Process) -> None:
-    """An orphan would hold the store's lock against the next coordinator."""
-    while supervisor.is_running() and supervisor.status() != psutil.STATUS_ZOMBIE:
-        threading.Event().wait(0.5)
+    """An orphan would hold the store's lock against the next coordinator, and Ray's agents would linger."""
+    others = [process for process in supervisor.children(recursive=True) if process.pid != os.getpid()]
+    with suppress(psutil.NoSuchProcess):
+        while supervisor.is_running() and supervisor.status() != psutil.STATUS_ZOMBIE:
+            threading.Event().wait(0.25)
+    for process in others:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
     os._exit(1)

@@ -4,10 +4,10 @@ from typing import Any
 
 from msgspec import structs
 
-from dibs_coordinator.core import events
-from dibs_coordinator.core.admission import find_queue
+from dibs_coordinator.core import events, volumes
 from dibs_coordinator.core.model import Volume
 from dibs_coordinator.core.nodes import Host
+from dibs_coordinator.core.queue_rules import find_queue
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_shared import options as kinds
 from dibs_shared.errors import BadInput, Conflict, NeverFits, NotFound
@@ -97,7 +97,8 @@ def remove_node(coordinator: Coordinator, name: str, options: Options) -> None:
 def create_volume(coordinator: Coordinator, user: str, name: str, options: Options) -> None:
     cluster, node = coordinator.cluster, options.get("node")
     name, size = parse_volume(f"{name}:{kinds.read_text(options.get('size', ''))}")
-    if (user, name) in cluster.volumes:
+    known = cluster.volumes.get((user, name))
+    if known and (known.node or known.is_declared or volumes.users_of(cluster, known)):
         raise BadInput(f"You have a volume {name} already. `dibs volume ls` lists them.")
     nodes = cluster.nodes
     room = (
@@ -110,15 +111,10 @@ def create_volume(coordinator: Coordinator, user: str, name: str, options: Optio
     coordinator.apply(events.VolumeChanged(Volume(user, name, size), node))
 
 
-def users_of(coordinator: Coordinator, volume: Volume) -> list[int]:
-    jobs = coordinator.cluster.jobs.values()
-    return [job.id for job in jobs if job.ask.user == volume.user and volume.name in dict(job.ask.shape.volumes)]
-
-
 def find_unused_volume(coordinator: Coordinator, user: str, name: str) -> Volume:
     volume = coordinator.cluster.volumes.get((user, parse_volume(name)[0]))
     if volume is None:
         raise NotFound(f"You have no volume {name}. `dibs volume ls` lists them.")
-    if jobs := users_of(coordinator, volume):
+    if jobs := volumes.users_of(coordinator.cluster, volume):
         raise Conflict(f"Volume {name} is used by job {jobs[0]}. Wait for it, or cancel it.")
     return volume

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from msgspec import msgpack, structs
 
 from dibs_coordinator.core import why
-from dibs_coordinator.core.admission import Admitter, open_queue
+from dibs_coordinator.core.admission import Admitter
 from dibs_coordinator.core.events import Cancelled, Held, Paused, Requeued, Submitted, Updated
 from dibs_coordinator.core.model import Ask, Job, Shape, Where
+from dibs_coordinator.core.queue_rules import open_queue
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_shared import api
 from dibs_shared.errors import BadInput, Conflict, NotFound

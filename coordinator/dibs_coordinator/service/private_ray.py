@@ -16,7 +16,6 @@ _SETTINGS = {
     "RAY_ROTATION_BACKUP_COUNT": "1",
     # Jobs may fill the machine's memory; that is no reason to kill the scheduler.
     "RAY_memory_monitor_refresh_ms": "0",
-    "RAY_enable_pipe_based_agent_to_parent_health_check": "1",  # Its agents end with it at once.
     "RAY_enable_worker_prestart": "0",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",

@@ -14,7 +14,7 @@ from dibs_coordinator.core import events, scheduler
 from dibs_coordinator.core.admission import Admitter
 from dibs_coordinator.core.cluster import NEVER, Cluster
 from dibs_coordinator.core.model import Job, Node, Slot, Span
-from dibs_coordinator.core.why import Explainer
+from dibs_coordinator.core.reasons import Explainer
 from dibs_shared import link
 from dibs_shared.errors import BadInput, DibsError
 from dibs_shared.scenario import MAX_JOBS, MAX_NODES, Happening, Scenario, SimulatedJobs, SimulatedNodes, Summary
