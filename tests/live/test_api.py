@@ -1,15 +1,22 @@
 """The HTTP API, as another program would use it."""
 
+import asyncio
 import http.client
 import json
 import os
 import socket
+import subprocess
+import sys
 import threading
 from contextlib import closing, suppress
 
+import aiohttp
 import pytest
+from msgspec import msgpack
 
 import dibs
+from dibs_shared import link
+from tests.harness import ROOT
 
 
 def connect(cluster):
@@ -84,3 +91,24 @@ def test_400_submissions_make_400_jobs_though_replies_are_lost(cluster):
     listener.close()
     assert len(lost) == 10
     assert ids == [job.id for job in cluster.client.ls(all=True, name="lossy")]
+
+
+def test_an_agent_of_another_version_is_told_so(cluster):
+    async def greet():
+        folder = os.open(cluster.home.folder, os.O_PATH)
+        connector = aiohttp.UnixConnector(f"/proc/self/fd/{folder}/api.sock")
+        async with (
+            aiohttp.ClientSession(connector=connector) as session,
+            session.ws_connect("http://dibs/v1/link") as ws,
+        ):
+            await ws.send_bytes(msgpack.encode({"version": 999, "shaped": "otherwise"}))
+            answer = await ws.receive_bytes()
+        os.close(folder)
+        return msgpack.decode(answer, type=link.Refusal)
+
+    assert "version 999" in asyncio.run(greet()).message
+
+
+def test_the_manuals_python_example_runs(cluster):
+    example = (ROOT / "docs/python.md").read_text().split("```python")[1].split("```")[0]
+    subprocess.run([sys.executable, "-c", example], env=cluster.env, check=True)

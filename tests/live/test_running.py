@@ -186,7 +186,7 @@ def test_a_job_file_submits_what_it_says(cluster, tmp_path):
 
 
 def test_a_jobs_umask_does_not_reach_the_kept_logs(fresh):
-    fresh.dibs("run", "echo", umask=0o177, status=0)
+    fresh.up().dibs("run", "echo", umask=0o177, status=0)
     assert os.stat(f"{fresh.home.agent_folder(None)}/logs/0").st_mode & 0o777 == 0o700
 
 

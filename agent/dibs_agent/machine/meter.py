@@ -22,9 +22,9 @@ _TICKS = os.sysconf("SC_CLK_TCK")
 
 
 def _rounded(size: int) -> int:
-    """To about a hundredth."""
+    """Up, to about a hundredth."""
     step = 1 << max(20, size.bit_length() - 8)
-    return (size + step // 2) // step * step
+    return -(-size // step) * step
 
 
 def _cpu_seconds(pids: list[int]) -> float:

@@ -22,6 +22,7 @@ def run(folder: Path, socket_name: str, seed: int) -> None:
     """Returns after SIGTERM or SIGINT."""
     environment, cwd = dict(os.environ), os.getcwd()
     stop, problems = threading.Event(), list[str]()
+    started: list[psutil.Process] = []  # Those that lose their parent would not be found again.
     os.chdir("/")  # Ray's workers import from the working folder.
     try:
         private_ray.start(folder / "ray")
@@ -31,7 +32,7 @@ def run(folder: Path, socket_name: str, seed: int) -> None:
 
         scheduler = Scheduler.remote()  # type: ignore[attr-defined]
         serving = scheduler.serve.remote(folder, socket_name, seed, os.getpid()).future()
-        children = psutil.Process().children()
+        children, started = psutil.Process().children(), psutil.Process().children(recursive=True)
         vital = [child for child in children if child.name() in _VITAL]
         # Its autoscaler, log forwarder and dashboard serve nothing here, but cannot be switched off.
         _kill([child for child in children if child not in vital])
@@ -45,7 +46,7 @@ def run(folder: Path, socket_name: str, seed: int) -> None:
             log.error("Ray has failed; starting it again. %s", serving.exception() if serving.done() else "")
     finally:
         # All that matters is committed, so there is nothing to shut down gently.
-        _kill(psutil.Process().children(recursive=True))
+        _kill([*psutil.Process().children(recursive=True), *started])
     if problems:
         raise DibsError(problems[0])
     # A process can connect to only one Ray in its life without leaking the last one's threads.
