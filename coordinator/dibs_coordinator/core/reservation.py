@@ -39,7 +39,11 @@ class Reservation:
             steps = trial.mark
             if self.start_at is None:
                 self._locks = self._lock(line, before._locks if before else None)
-                self.tasks = self._locks.second | self._locks.first
+            elif before and before._locks and self._may_drain_sooner(before._locks):
+                self._locks = before._locks
+            self.starts_on = list(self.tasks)
+            for locked in (self._locks.first, self._locks.second) if self._locks else ():
+                self.tasks |= {row: max(count, self.tasks.get(row, 0)) for row, count in locked.items()}
             self.rows = np.fromiter(self.tasks, np.int64)
             # What the nodes will have beyond the target's needs. It is negative where they still lack some.
             self._spare = {resource: free[self.rows] for resource, free in cluster.nodes.free.items()}
@@ -96,6 +100,11 @@ class Reservation:
         second = self._best_rows(line, most, oldest.argsort()[::-1].argsort() / len(oldest))
         return before._replace(second=second, review_at=2 * now - before.since)
 
+    def _may_drain_sooner(self, locks: _Locks) -> bool:
+        """A start time on other nodes is no reason to give up locks where a task might end at any moment."""
+        hosts = self._cluster.nodes.hosts
+        return any(slot.ends_by is None for row in locks.first | locks.second for slot in hosts[row].slots.values())
+
     def _best_rows(self, line: Line, most: Column, lack: NDArray[np.float64]) -> dict[int, int]:
         """Enough nodes, those that lack the least; or none, if there are not enough."""
         domains = placement.domains_of(self._cluster, line)
@@ -112,10 +121,10 @@ class Reservation:
         cluster = self._cluster
         if ask.shape.best_effort and not self.ask.no_preempt:
             return True
-        if ask.time is None:
+        if ask.time is None or (self._locks and ask.time > parse_duration(cluster.policy.lend)):
             return False
         if self.start_at is None:
-            return ask.time <= parse_duration(cluster.policy.lend)
+            return True
         starts_by = max([slot.ends_by or NEVER for slot in cluster.leaving.values()], default=cluster.now)
         return max(starts_by, cluster.now) + ask.time + ask.grace <= self.start_at
 

@@ -134,7 +134,7 @@ def _explain(cluster: Cluster, job: Job, line: Line, spec: JobSpec, is_admin: bo
     reservation = next((kept for kept in ahead_of_it if kept.job == outcome.behind), None)
     if line in round.targets.lines and line.head == job.id:
         own = round.targets.reservation(line)
-        why.start_at, why.nodes = own.start_at, [hosts[row].record.name for row in own.tasks]
+        why.start_at, why.nodes = own.start_at, [hosts[row].record.name for row in own.starts_on or own.tasks]
     elif reservation:
         why.start_at = reservation.start_at
     elif outcome.reason == "room" and round.targets.pool_of(line):
