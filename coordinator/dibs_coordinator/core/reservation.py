@@ -44,6 +44,14 @@ class Reservation:
             self.starts_on = list(self.tasks)
             for locked in (self._locks.first, self._locks.second) if self._locks else ():
                 self.tasks |= {row: max(count, self.tasks.get(row, 0)) for row, count in locked.items()}
+            if self._locks:
+                # A lock has no date to count to, so only what is as brief as a loan counts as gone.
+                trial.undo()
+                soon = cluster.now + parse_duration(cluster.policy.lend)
+                for slot in [slot for row in self.tasks for slot in cluster.nodes.hosts[row].slots.values()]:
+                    is_lent = slot.id in cluster.best_effort or (slot.ends_by or NEVER) - slot.ask.grace <= soon
+                    if is_lent and not slot.eviction:
+                        trial.vacate(slot)
             self.rows = np.fromiter(self.tasks, np.int64)
             # What the nodes will have beyond the target's needs. It is negative where they still lack some.
             self._spare = {resource: free[self.rows] for resource, free in cluster.nodes.free.items()}
