@@ -105,7 +105,7 @@ def test_every_job_finishes_and_every_eviction_is_followed_by_its_claimants_star
         assert not run.known(eviction.job).spec.protected
 
 
-@pytest.mark.parametrize("seed", [*SEEDS, 352, 430])
+@pytest.mark.parametrize("seed", [*SEEDS, 352, 430, 712])
 def test_backfill_keeps_the_targets_promise(seed, tmp_path):
     chance = random.Random(seed)
     cluster = random_cluster(chance) | {"queues": []}

@@ -45,13 +45,8 @@ class Reservation:
             for locked in (self._locks.first, self._locks.second) if self._locks else ():
                 self.tasks |= {row: max(count, self.tasks.get(row, 0)) for row, count in locked.items()}
             if self._locks:
-                # A lock has no date to count to, so only what is as brief as a loan counts as gone.
                 trial.undo()
-                soon = cluster.now + parse_duration(cluster.policy.lend)
-                for slot in [slot for row in self.tasks for slot in cluster.nodes.hosts[row].slots.values()]:
-                    is_lent = slot.id in cluster.best_effort or (slot.ends_by or NEVER) - slot.ask.grace <= soon
-                    if is_lent and not slot.eviction:
-                        trial.vacate(slot)
+                self._vacate_loans(trial)
             self.rows = np.fromiter(self.tasks, np.int64)
             # What the nodes will have beyond the target's needs. It is negative where they still lack some.
             self._spare = {resource: free[self.rows] for resource, free in cluster.nodes.free.items()}
@@ -107,6 +102,15 @@ class Reservation:
         oldest = np.array([min(host.slots, default=cluster.last_id) for host in cluster.nodes.hosts])
         second = self._best_rows(line, most, oldest.argsort()[::-1].argsort() / len(oldest))
         return before._replace(second=second, review_at=2 * now - before.since)
+
+    def _vacate_loans(self, trial: Trial) -> None:
+        """A lock may open at any time, so only what is as brief as a loan counts as gone by then."""
+        cluster = self._cluster
+        soon = cluster.now + parse_duration(cluster.policy.lend)
+        for slot in [slot for row in self.tasks for slot in cluster.nodes.hosts[row].slots.values()]:
+            is_brief = (slot.ends_by or NEVER) <= min(soon + slot.ask.grace, self.start_at or NEVER)
+            if (is_brief or slot.id in cluster.best_effort) and not slot.eviction:
+                trial.vacate(slot)
 
     def _may_drain_sooner(self, locks: _Locks) -> bool:
         """A start time on other nodes is no reason to give up locks where a task might end at any moment."""
