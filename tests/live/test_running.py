@@ -1,5 +1,6 @@
 """What a task is given, and what comes back."""
 
+import contextlib
 import os
 import pty
 import signal
@@ -168,8 +169,12 @@ def test_run_into_a_closed_pipe_cancels_the_job(cluster):
 def test_wait_draws_a_bar_only_on_a_terminal(cluster):
     job = cluster.client.submit(["sleep", "0.1"], array="1-6")
     ours, theirs = pty.openpty()
-    assert cluster.spawn("wait", job.id, stderr=theirs, stdout=None).wait() == 0
-    assert b"6/6" in os.read(ours, 1 << 16)
+    process, drawn = cluster.spawn("wait", job.id, stderr=theirs, stdout=None), b""
+    os.close(theirs)
+    with contextlib.suppress(OSError):  # Reading a terminal whose other end has closed is an error.
+        while data := os.read(ours, 1 << 16):
+            drawn += data
+    assert process.wait() == 0 and b"6/6" in drawn
     assert cluster.dibs("wait", job.id, status=0).stderr == ""
 
 
