@@ -79,7 +79,7 @@ class Admitter:
         sizes = {}
         for name, asked in map(parse_volume, spec.volume):
             known = self._cluster.volumes.get((user, name))
-            if known and asked and not (known.node or known.is_declared or volumes.users_of(self._cluster, known)):
+            if known and asked and not volumes.exists(self._cluster, known):
                 known = None
             sizes[name] = known.size if known else self._new_volumes.setdefault(name, asked)
             if not sizes[name]:

@@ -125,6 +125,10 @@ class Cluster:
         yield from self.leases_of.get(job, {}).values()
         yield from self.waiting.get(job, ())
 
+    def running(self, job: int) -> list[Span]:
+        """The job's leases whose first task has started."""
+        return [lease for lease in self.leases_of.get(job, {}).values() if lease.started_at is not None]
+
     def span_at(self, job: int, position: int) -> Span | None:
         return next((span for span in self.spans_of(job) if span.first <= position < span.stop), None)
 

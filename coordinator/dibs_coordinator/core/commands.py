@@ -88,8 +88,8 @@ def on_requeued(cluster: Cluster, event: Requeued) -> None:
             job.gang.failures = 0
         if event.running:
             endings.stop_all(cluster, job)
-    for lease in list(cluster.leases_of.get(job.id, {}).values()):
-        if not job.gang and lease.started_at is not None and lease.first in event.running:
+    for lease in cluster.running(job.id):
+        if not job.gang and lease.first in event.running:
             _doom(cluster, lease, lease.first, "requeue")
     for tasks in event.finished:
         job.count(tasks.state, tasks.first - tasks.stop)

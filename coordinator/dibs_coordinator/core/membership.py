@@ -24,7 +24,9 @@ def on_connected(cluster: Cluster, event: NodeConnected) -> None:
             for lease in occupancy.leases.values():
                 lease.in_doubt = True
                 cluster.effects.spans[lease.id] = lease
-    if 0 < cluster.claims_from - cluster.now <= SETTLING_SECONDS and all(one.connected for one in nodes.hosts[::-1]):
+    if 0 < cluster.claims_from - cluster.now <= SETTLING_SECONDS and all(
+        one.connected for one in reversed(nodes.hosts)
+    ):
         cluster.claims_from = 0
 
 

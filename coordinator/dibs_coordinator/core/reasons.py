@@ -114,7 +114,8 @@ def in_words(cluster: Cluster, round: Round, line: Line, outcome: Plan | Blocked
     if outcome.behind:
         room = "The room that it could use" if outcome.reason == "reserved" else "What is left under its queue's cap"
         return "reserved", f"{room} is kept for job {outcome.behind}."
-    counts = {reason: len(rows) for reason, rows in refusals_of(cluster, line).items()}
+    refusals = refusals_of(cluster, line)
+    counts = {reason: len(rows) for reason, rows in refusals.items()}
     fitting = placement.most_at_once(cluster, line, placement.counts_for(cluster, line))
     if (headroom := outcome.headroom) and headroom.queue and (fitting >= line.least or not headroom.guarantees):
         queue, resource = headroom.queue, headroom.resource
@@ -137,7 +138,7 @@ def in_words(cluster: Cluster, round: Round, line: Line, outcome: Plan | Blocked
     found = [f"{total - sum(counts.values())} with room"] * (sum(counts.values()) < total)
     found += [f"{count} {_WORDING.get(reason, f'with too little free {reason}')}" for reason, count in counts.items()]
     message = f"{needs} Of {count_of(total, 'node')}: {', '.join(found)}."
-    for row in refusals_of(cluster, line).get("gpus", [])[:NAMED] if line.shape.milligpus else ():
+    for row in refusals.get("gpus", [])[:NAMED] if line.shape.milligpus else ():
         host = cluster.nodes.hosts[row]
         message += "".join(
             f" A GPU of {host.record.name} is {why}." for why in dict.fromkeys(host.barred_cards.values())

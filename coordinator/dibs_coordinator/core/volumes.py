@@ -20,6 +20,11 @@ def users_of(cluster: Cluster, volume: Volume) -> list[int]:
     return [job.id for job in jobs if job.ask.user == volume.user and volume.name in dict(job.ask.shape.volumes)]
 
 
+def exists(cluster: Cluster, volume: Volume) -> bool:
+    """False for one that only ended jobs asked for and that is on no node: its name is free again."""
+    return bool(volume.node or volume.is_declared or users_of(cluster, volume))
+
+
 def restrict(cluster: Cluster, ask: Ask, counts: Column) -> None:
     for volume in of(cluster, ask):
         if volume.node is not None:

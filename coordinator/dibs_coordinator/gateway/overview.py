@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.model import Slot
 from dibs_coordinator.core.queues import Queue, amounts_of
-from dibs_coordinator.core.volumes import users_of
+from dibs_coordinator.core.volumes import exists, users_of
 from dibs_shared.api import GpuInfo, NodeInfo, NumaInfo, QueueInfo, VolumeInfo
 from dibs_shared.link import Gpu, NumaNode, Usage
 from dibs_shared.units import plain_amount
@@ -76,11 +76,10 @@ def _card(gpu: Gpu, slots: list[Slot], usage: Usage | None) -> GpuInfo:
 
 
 def volumes(cluster: Cluster) -> list[VolumeInfo]:
-    found = [(one, users_of(cluster, one)) for _, one in sorted(cluster.volumes.items())]
     return [
-        VolumeInfo(one.name, one.user, one.size, one.node, jobs)
-        for one, jobs in found
-        if one.node or one.is_declared or jobs
+        VolumeInfo(one.name, one.user, one.size, one.node, users_of(cluster, one))
+        for _, one in sorted(cluster.volumes.items())
+        if exists(cluster, one)
     ]
 
 

@@ -79,8 +79,7 @@ class Views:
         return fields | {"task": spec.indices.index_at(position), "counts": _NO_TASKS | {fields["state"].value: 1}}
 
     def _running(self, target: Target) -> list[Span]:
-        leases = self._cluster.leases_of.get(target.job.id, {}).values()
-        return [lease for lease in leases if lease.started_at is not None and lease.first in target.positions]
+        return [lease for lease in self._cluster.running(target.job.id) if lease.first in target.positions]
 
     def _progress(self, job: Job, running: list[Span], whole: bool = True) -> tuple[State, str | None, str]:
         cluster = self._cluster

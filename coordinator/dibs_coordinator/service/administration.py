@@ -98,7 +98,7 @@ def create_volume(coordinator: Coordinator, user: str, name: str, options: Optio
     cluster, node = coordinator.cluster, options.get("node")
     name, size = parse_volume(f"{name}:{kinds.read_text(options.get('size', ''))}")
     known = cluster.volumes.get((user, name))
-    if known and (known.node or known.is_declared or volumes.users_of(cluster, known)):
+    if known and volumes.exists(cluster, known):
         raise BadInput(f"You have a volume {name} already. `dibs volume ls` lists them.")
     nodes = cluster.nodes
     room = (

@@ -134,8 +134,7 @@ def exec_in(coordinator: Coordinator, user: str, id: str, request: api.Exec) -> 
     """Makes a job that asks for nothing, and runs inside a task's allocation."""
     coordinator.flush()
     cluster, store, target, asked = coordinator.cluster, coordinator.store, find(coordinator, id), request.spec
-    leases = cluster.leases_of.get(target.job.id, {}).values()
-    running = [lease for lease in leases if lease.started_at is not None and lease.first in target.positions]
+    running = [lease for lease in cluster.running(target.job.id) if lease.first in target.positions]
     if not running:
         raise Conflict(f"Job {id} is not running. `dibs why {id}` says why.")
     slot = cluster.slot_of(min(running)).slot
@@ -248,8 +247,8 @@ def _requeue(coordinator: Coordinator, job: Job, ranges: list[range], only_faile
         finished += reopened
     running = [
         lease.first
-        for lease in coordinator.cluster.leases_of.get(job.id, {}).values()
-        if lease.started_at is not None and not only_failed and any(lease.first in one for one in ranges)
+        for lease in coordinator.cluster.running(job.id)
+        if not only_failed and any(lease.first in one for one in ranges)
     ]
     if finished or job.unfinished:
         coordinator.apply(Requeued(job, finished, running, _outcomes(coordinator, job)))
