@@ -23,7 +23,7 @@ from dibs_agent.shepherd.site import Site
 from dibs_agent.shepherd.space import TRASH, remove_tree, volume_path
 from dibs_shared import link
 from dibs_shared.errors import BadInput
-from dibs_shared.settings import AgentSettings
+from dibs_shared.services import AgentSettings
 from dibs_shared.spec import parse_volume
 
 log = logging.getLogger(__name__)

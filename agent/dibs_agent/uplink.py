@@ -15,7 +15,7 @@ from msgspec import msgpack
 from dibs_agent.agent import USAGE_SECONDS, Agent
 from dibs_shared import link
 from dibs_shared.errors import Conflict
-from dibs_shared.settings import AgentSettings
+from dibs_shared.services import AgentSettings
 
 log = logging.getLogger(__name__)
 

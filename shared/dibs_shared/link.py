@@ -4,15 +4,26 @@ A lease's id is never used again, so a lease and a position name one attempt at 
 that is repeated changes nothing. Reports are also the records of the journal.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
-LINK_VERSION = 1
+LINK_VERSION = 2
+MAX_MESSAGE_BYTES = 32 << 20
 # A shepherd gives back what it has not started by then, so a lease never holds work up for longer.
 LEASE_SECONDS = 0.3
 # Below the ports that Linux hands out by itself.
 GANG_PORTS = range(20_000, 32_000)
+USAGE_SECONDS = 3
+
+# What an agent says is bounded, so that nothing it says can overflow the core's columns or the store's.
+Id = Annotated[int, Meta(ge=0, le=1 << 62)]
+Amount = Annotated[int, Meta(ge=0, le=1 << 60)]
+Small = Annotated[int, Meta(ge=-(1 << 31), le=1 << 31)]
+Seconds = Annotated[float, Meta(ge=0, le=1e12)]
+Word = Annotated[str, Meta(max_length=300)]
+Sentence = Annotated[str, Meta(max_length=1 << 14)]
+Cpus = Annotated[tuple[Annotated[int, Meta(ge=0, lt=1 << 16)], ...], Meta(max_length=1 << 13)]
 
 Cause = Literal["oom", "timeout", "disk", "start-failed", "node-lost", "gpu-idle", "evicted"]
 
@@ -26,60 +37,75 @@ class Report(Struct, tag=True, array_like=True, gc=False):
 
 
 class Started(Report, tag=1):
-    lease: int
-    position: int
-    at: float  # On the node's monotonic clock.
-    output_offset: int = 0  # Where this attempt begins in an --output file.
+    lease: Id
+    position: Id
+    at: Seconds  # On the node's monotonic clock.
+    output_offset: Amount = 0  # Where this attempt begins in an --output file.
 
 
 class Ended(Report, tag=2):
-    lease: int
-    position: int
-    seconds: float
-    status: int | None  # The exit code, or minus the signal.
+    lease: Id
+    position: Id
+    seconds: Seconds
+    status: Small | None  # The exit code, or minus the signal.
     cause: Cause | None = None
-    message: str = ""
-    cpu_seconds: float | None = None
-    peak_mem: int | None = None
-    stdout_bytes: int | None = None  # None when that is not known.
-    stderr_bytes: int | None = None
+    message: Sentence = ""
+    cpu_seconds: Seconds | None = None
+    peak_mem: Amount | None = None
+    stdout_bytes: Amount | None = None  # None when that is not known.
+    stderr_bytes: Amount | None = None
+    nodes_fault: bool = False  # The start failed for a reason that has nothing to do with the job.
 
 
 class Returned(Report, tag=3):
     """The lease's tasks from this position on have not started, and never will."""
 
-    lease: int
-    position: int
+    lease: Id
+    position: Id
 
 
 TaskReport = Started | Ended | Returned
 
 
 class Gpu(Struct, frozen=True):
-    uuid: str
-    model: str = ""
-    mem: int = 0
-    numa: int = -1
+    uuid: Word
+    model: Word = ""
+    mem: Amount = 0
+    numa: Small = -1
 
 
 class NumaNode(Struct, frozen=True):
-    id: int  # As the kernel gives it; -1 for the CPUs that it puts in none.
-    cores: tuple[tuple[int, ...], ...]  # Each core's threads.
-    mem: int  # 0 where it has none, or that is not known.
+    id: Small  # As the kernel gives it; -1 for the CPUs that it puts in none.
+    cores: tuple[Cpus, ...]  # Each core's threads.
+    mem: Amount  # 0 where it has none, or that is not known.
 
 
 class Hardware(Struct, frozen=True):
     """What a node offers to jobs."""
 
-    cpus: tuple[int, ...]
-    mem: int
-    disk: int
-    enforcement: str
-    gpus: tuple[Gpu, ...] = ()
-    numa: tuple[NumaNode, ...] = ()
-    sockets: int = 1
-    addresses: int = 0  # On its bridge.
-    address: str = "127.0.0.1"  # Where tasks on other nodes reach this one.
+    cpus: Cpus
+    mem: Amount
+    disk: Amount
+    enforcement: Word
+    gpus: Annotated[tuple[Gpu, ...], Meta(max_length=1024)] = ()
+    numa: Annotated[tuple[NumaNode, ...], Meta(max_length=256)] = ()
+    sockets: Small = 1
+    addresses: Annotated[int, Meta(ge=0, le=1 << 16)] = 0  # On its bridge.
+    address: Word = "127.0.0.1"  # Where tasks on other nodes reach this one. Empty: where it connects from.
+    serves_anyone: bool = False  # Its agent is root. Any other runs only the tasks of the cluster's owner.
+
+
+class Limits(Struct, frozen=True, omit_defaults=True, gc=False):
+    pinned: Cpus  # Empty for a task on the shared CPUs.
+    millicpus: Small
+    mem: Amount
+    gpus: tuple[Word, ...] = ()
+    idle: bool = False  # Runs only when nothing else wants the CPU.
+    numa: tuple[tuple[Small, Amount], ...] = ()  # Whose memory it may use, with the bytes counted; none for any.
+    disk: Amount = 0
+    volumes: tuple[tuple[Word, Amount], ...] = ()
+    bridge: bool = False
+    inside: Id = 0  # For `dibs exec`: the slot whose task it joins.
 
 
 class Greeting(Struct):
@@ -89,84 +115,117 @@ class Greeting(Struct):
 
 
 class GpuUsage(Struct, frozen=True):
-    percent: int
-    mem: int
-    barred: str = ""  # Why it is not handed out.
+    percent: Small
+    mem: Amount
+    barred: Sentence = ""  # Why it is not handed out.
 
 
-class TaskUsage(Struct, frozen=True, array_like=True):
-    millicpus: int
-    mem: int
-    disk: int = 0
-    gpu_percent: int | None = None
-    gpu_mem: int = 0
+class TaskUsage(Struct, frozen=True, array_like=True, gc=False):
+    millicpus: Small
+    mem: Amount
+    disk: Amount = 0
+    gpu_percent: Small | None = None
+    gpu_mem: Amount = 0
 
 
-class Usage(Struct, frozen=True):
+class Usage(Struct, frozen=True, gc=False):
     """Figures are rounded, so that a steady node has nothing new to say."""
 
-    mem_available: int
-    disk_free: int
+    mem_available: Amount
+    disk_free: Amount
     disk_full: bool = False
     mem_short: bool = False
-    ports: list[int] = []  # Some that are free, for gangs to meet at.
-    cpu_percent: list[int] = []  # In the order of the hardware's CPUs.
-    outside_millicpus: int = 0  # Used by processes that are not dibs's tasks.
-    numa_used: dict[int, int] = {}
-    gpus: dict[str, GpuUsage] = {}
+    ports: tuple[Small, ...] = ()  # Some that are free, for gangs to meet at.
+    cpu_percent: tuple[Small, ...] = ()  # In the order of the hardware's CPUs.
+    outside_millicpus: Small = 0  # Used by processes that are not dibs's tasks.
+    numa_used: dict[Small, Amount] = {}
+    gpus: dict[Word, GpuUsage] = {}
 
 
 class Measured(Message):
     """Only what has changed."""
 
     usage: Usage | None = None
-    tasks: dict[int, TaskUsage] = {}  # By slot.
+    tasks: dict[Id, TaskUsage] = {}  # By slot.
     hardware: Hardware | None = None
 
 
 class Hello(Message):
     version: int
-    name: str
-    cluster: str | None  # The cluster that the journal belongs to, if any yet.
-    journal: str
-    boot: str
+    name: Word
+    cluster: Word | None  # The cluster that the journal belongs to, if any yet.
+    journal: Word
+    boot: Word
     hardware: Hardware
     usage: Usage
+    running: list[Id] = []  # Leases.
 
 
 class Reports(Message):
-    number: int
-    clock: float | None  # The monotonic time now; None if the reports are from before a reboot.
+    number: Id
+    clock: Seconds | None  # The monotonic time now; None if the reports are from before a reboot.
     reports: list[TaskReport]
+
+
+class Stray(Struct, frozen=True):
+    """A running task, as told to a coordinator that has no lease for it."""
+
+    slot: Id
+    lease: Id
+    job: Id
+    position: Id
+    attempt: Id
+    user: Word
+    seconds: Seconds
+    limits: Limits
 
 
 class Settled(Message):
     """Of the leases up to `last_lease`, all has been reported, and only those `running` go on."""
 
-    last_lease: int
-    slot: int | None = None  # None for the whole node.
-    running: list[int] = []
+    last_lease: Id
+    slot: Id | None = None  # None for the whole node.
+    running: list[Id] = []
     intact: bool = True  # False if reports may have been lost.
+    strays: Annotated[list[Stray], Meta(max_length=1 << 14)] = []
+    problem: Sentence = ""  # Why the slot got no shepherd.
 
 
 class Answer(Message):
-    request: int
+    request: Id
     data: list[bytes] = []
-    error: str = ""
+    error: Sentence = ""
 
 
 class Grew(Message):
     """A watched task has written more."""
 
-    job: int
+    job: Id
 
 
 FromAgent = Hello | Reports | Settled | Measured | Answer | Grew
 
 
+class Door(Struct, frozen=True):
+    """Where agents can connect, over TLS."""
+
+    address: Word
+    fingerprint: Annotated[bytes, Meta(min_length=32, max_length=32)]  # The SHA-256 of its certificate.
+
+
+class Terms(Message):
+    """Sent with the welcome, and again when they change."""
+
+    usage_seconds: float = USAGE_SECONDS
+    keep_logs_seconds: float | None = None
+    gateways: list[Door] = []
+
+
 class Welcome(Message):
     cluster: str
     last_lease: int
+    terms: Terms
+    strays: list[int] = []  # Those of the hello's leases that the coordinator does not have.
 
 
 class Refusal(Message):
@@ -176,19 +235,6 @@ class Refusal(Message):
 
 class Acknowledged(Message):
     number: int
-
-
-class Limits(Struct, frozen=True, omit_defaults=True, gc=False):
-    pinned: tuple[int, ...]  # Empty for a task on the shared CPUs.
-    millicpus: int
-    mem: int
-    gpus: tuple[str, ...] = ()
-    idle: bool = False  # Runs only when nothing else wants the CPU.
-    numa: tuple[tuple[int, int], ...] = ()  # Whose memory it may use, with the bytes counted; none for any.
-    disk: int = 0
-    volumes: tuple[tuple[str, int], ...] = ()
-    bridge: bool = False
-    inside: int = 0  # For `dibs exec`: the slot whose task it joins.
 
 
 class Rendezvous(Struct, frozen=True):
@@ -217,6 +263,8 @@ class Bind(Message):
     limits: Limits
     leases: list[Lease]
     environments: dict[int, Raw]
+    user: str = ""
+    may_be_root: bool = False
 
 
 class Recall(Message):
@@ -231,6 +279,7 @@ class Evict(Message):
     position: int
     reason: Literal["cancelled", "requeued", "evicted", "gpu-idle", "oom"]
     message: str = ""
+    kill: bool = False  # With no grace, as another attempt may be running already.
 
 
 class Piece(Struct, array_like=True):
@@ -254,6 +303,7 @@ class Watch(Message):
 class Read(Message):
     request: int
     pieces: list[Piece]
+    user: str  # An --output file is read with their rights.
 
 
 class Feed(Message):
@@ -270,6 +320,7 @@ class Feed(Message):
 class DeleteVolume(Message):
     request: int
     name: str
+    user: str
 
 
-FromCoordinator = Welcome | Refusal | Acknowledged | Bind | Recall | Evict | Watch | Read | Feed | DeleteVolume
+FromCoordinator = Welcome | Terms | Refusal | Acknowledged | Bind | Recall | Evict | Watch | Read | Feed | DeleteVolume

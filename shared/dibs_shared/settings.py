@@ -8,7 +8,6 @@ from msgspec import Struct, structs
 from dibs_shared import options as kinds
 from dibs_shared import spec
 from dibs_shared.errors import BadInput
-from dibs_shared.indices import parse_array
 from dibs_shared.options import DURATION, FLAG, PRIORITY, WORD, Kind, Option, Options, or_none
 
 ROOT, DEFAULT = "root", "default"
@@ -61,6 +60,7 @@ class NodeSettings(Struct, omit_defaults=True):
     taints: list[str] = []
     resources: dict[str, str] = {}
     drained: str | None = None  # The reason.
+    is_blamed: bool = False  # It was drained for failed starts, not by an admin.
 
 
 QUEUE_OPTIONS = Options(QueueSpec, "queue")
@@ -73,30 +73,6 @@ def changed_policy(policy: Policy, options: Mapping[str, Any]) -> Policy:
     except BadInput as error:
         raise BadInput(f"policy: {str(error).removeprefix('--')}") from None
     return structs.replace(_PRESETS[fields["preset"]] if "preset" in fields else policy, **fields)
-
-
-def _check_pool(text: str) -> None:
-    import ipaddress
-
-    try:
-        if not 22 <= ipaddress.IPv4Network(text).prefixlen <= 30:
-            raise ValueError("a bridge takes a prefix of 22 to 30 bits")
-    except ValueError as error:
-        raise BadInput(f"{error}. Write it like 10.77.0.0/24.") from None
-
-
-_CPU_LIST, _POOL = Kind(kinds.read_text, parse_array), Kind(kinds.read_text, _check_pool)
-_COUNT = Kind(kinds.read_count, int)
-
-
-class AgentSettings(Struct):
-    cpus: Annotated[str | None, Option(_CPU_LIST, "LIST", "Offer only these, such as 4-15.")] = None
-    keep_cpus: Annotated[int, Option(_COUNT, "N", "Keep this many CPUs back for the system.")] = 0
-    keep_mem: Annotated[str, Option(kinds.SIZE, "SIZE", "Keep this much memory back.")] = "0"
-    bridge: Annotated[str | None, Option(_POOL, "CIDR", "Addresses for --network bridge. Needs root.")] = None
-
-
-AGENT_OPTIONS = Options(AgentSettings, "agent")
 
 
 class NodeChange(Struct):

@@ -97,8 +97,8 @@ class Meter:
             _rounded(free),
             disk_full=free < DISK_RESERVE,
             mem_short=available < offer.memory.reserve,
-            ports=_free_ports(self.usage.ports if self.usage else []),
-            cpu_percent=percent,
+            ports=_free_ports(self.usage.ports if self.usage else ()),
+            cpu_percent=tuple(percent),
             outside_millicpus=min(outside, self._outside),
             numa_used=numa_used,
             gpus=gpus,
@@ -116,11 +116,11 @@ def _busy_ticks() -> dict[int, int]:
     return {int(row[0][3:]): sum(map(int, row[1:4] + row[6:8])) for row in rows}
 
 
-def _free_ports(offered: list[int]) -> list[int]:
+def _free_ports(offered: tuple[int, ...]) -> tuple[int, ...]:
     ports: list[int] = []
     for port in (*offered, *random.sample(GANG_PORTS, 2 * _PORTS_OFFERED)):
         if len(ports) < _PORTS_OFFERED and port not in ports:
             with socket.socket() as probe, suppress(OSError):
                 probe.bind(("", port))  # It never listens.
                 ports.append(port)
-    return ports
+    return tuple(ports)

@@ -14,7 +14,7 @@ from dibs_agent.machine.memory import Memory
 from dibs_agent.shepherd.space import size_of
 from dibs_shared.errors import BadInput
 from dibs_shared.link import Hardware
-from dibs_shared.settings import AgentSettings
+from dibs_shared.services import AgentSettings
 from dibs_shared.units import format_size, parse_size
 
 

@@ -22,7 +22,7 @@ from dibs.personal.keeper import GAVE_UP
 from dibs_shared import api
 from dibs_shared.errors import BadInput, Conflict, DibsError, StoreFailure, Unreachable
 from dibs_shared.options import flag_of
-from dibs_shared.settings import AGENT_OPTIONS, AgentSettings
+from dibs_shared.services import AGENT_OPTIONS, AgentSettings
 from dibs_shared.units import count_of, format_size
 
 

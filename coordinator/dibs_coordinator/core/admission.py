@@ -1,5 +1,7 @@
 """What is let in. What could never run, or may not, is refused here, with the reason."""
 
+from zlib import crc32
+
 import numpy as np
 from msgspec import structs
 
@@ -12,7 +14,6 @@ from dibs_shared.errors import BadInput, NeverFits, NotFound
 from dibs_shared.spec import MAX_NAME_LENGTH, JobSpec, parse_volume
 from dibs_shared.units import count_of, describe_amount, format_size, parse_duration, parse_size
 
-_ANYWHERE = Where()
 _CANNOT = {
     "cores": "No node has that many cores. Lower --cores; `dibs node show` lists them.",
     "numa": "No NUMA node has that many CPUs and that much memory. Ask for less, or drop --numa single.",
@@ -51,7 +52,7 @@ class Admitter:
         )
         ask, retry_mem = self._judged.get(key), parse_size(spec.retry_mem) if spec.retry_mem else 0
         if ask is None:
-            ask = _make_ask(spec, user, cluster.nodes.widest_core if spec.cores else 1, self._volumes(spec, user))
+            ask = _make_ask(cluster, spec, user, self._volumes(spec, user))
             larger = structs.replace(ask, shape=structs.replace(ask.shape, mem=retry_mem)) if retry_mem else None
             for one in filter(None, (ask, larger)):
                 try:
@@ -65,6 +66,8 @@ class Admitter:
         name = spec.name or program.rpartition("/")[2][:MAX_NAME_LENGTH]
         job = Job(id, name, program, ask, now, indices.size, indices.at_once, spec.retries, held=spec.hold)
         job.retry_mem = retry_mem
+        if not (spec.node or spec.on or "{}" in program):
+            job.launch = crc32(f"{program} {spec.cwd} {(spec.output or '').rpartition('/')[0]}".encode())
         if spec.tasks:
             job.gang = Gang(minimum, spec.per_node or 0, spec.within)
             if spec.within and self._cluster.nodes.hosts and len(self._cluster.eligible.domains(spec.within)[1]) == 1:
@@ -89,15 +92,15 @@ class Admitter:
         return tuple(sorted(sizes.items()))
 
 
-def _make_ask(spec: JobSpec, user: str, threads: int, volumes: Amounts) -> Ask:
-    anywhere = not (spec.on or spec.tolerate or spec.node or spec.gpu_type)
+def _make_ask(cluster: Cluster, spec: JobSpec, user: str, volumes: Amounts) -> Ask:
+    threads, needs_root = cluster.nodes.widest_core if spec.cores else 1, cluster.owner not in (None, user)
     more = {"disk": parse_size(spec.disk) if spec.disk else 0, "bridge": 1000 * (spec.network == "bridge")}
     shape = Shape(
         round(spec.cpu_count * 1000) * threads,
         parse_size(spec.mem) if spec.mem else 0,
         round(spec.gpus * 1000),
         tuple(sorted(pair for pair in (amounts_of(spec.resource) | more).items() if pair[1])),
-        _ANYWHERE if anywhere else Where(tuple(spec.on), tuple(spec.tolerate), spec.node, spec.gpu_type),
+        Where(tuple(spec.on), tuple(spec.tolerate), spec.node, spec.gpu_type, needs_root),
         spec.best_effort,
         spec.cores or 0,
         spec.numa,

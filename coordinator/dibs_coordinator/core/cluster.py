@@ -1,5 +1,6 @@
 """The core's state, and the moves of waiting tasks that keep its indexes and its saved form in step."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from heapq import heapify, heappop, heappush
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
+from dibs_coordinator.core.blame import Blame
 from dibs_coordinator.core.effects import Effects
 from dibs_coordinator.core.filters import Eligibility
 from dibs_coordinator.core.lines import Lines, Together
@@ -72,8 +74,16 @@ class Cluster:
         self.eligible, self.lines = Eligibility(self.nodes), Lines(self.queues)
         self.set_policy(Policy())
 
+        self.owner: str | None = None  # The user that an agent without root stands for.
+        self.node_timeout = self.roll_call_at = NEVER
+        self.silent_since: dict[str, float] = {}  # The silent nodes that have slots.
+        self.heard_since = 0.0  # Since then, some node has always been connected.
+        self.restored_at_id = 0  # Leases before it may have been granted by a store that is lost.
+        self.blame = Blame()
+
         self.volumes: dict[tuple[str, str], Volume] = {}
         self.jobs: dict[int, Job] = {}  # Ended jobs leave when their effects are taken.
+        self.jobs_by_user: defaultdict[str, int] = defaultdict(int)
         self.waiting: dict[int, Backlog] = {}
         self.dependents: dict[int, set[int]] = {}
         self.leases: dict[int, Span] = {}
@@ -144,7 +154,11 @@ class Cluster:
 
     def add_job(self, job: Job) -> None:
         self.jobs[job.id] = job
-        self.queues.by_name[job.ask.queue].jobs += 1
+        self.count_job(job, 1)
+
+    def count_job(self, job: Job, change: int) -> None:
+        self.queues.by_name[job.ask.queue].jobs += change
+        self.jobs_by_user[job.ask.user] += change
 
     def changed(self, job: Job) -> None:
         self.effects.jobs[job.id] = job

@@ -70,7 +70,7 @@ def on_held(cluster: Cluster, event: Held) -> None:
     job = cluster.jobs.get(event.job)
     if job is None or not job.unfinished:
         return
-    job.held, cluster.round_due = event.held, True
+    job.held, job.restored, cluster.round_due = event.held, False, True
     for occupancy in cluster.slots_of(job.id) if job.held else ():
         # A gang that is on its way to the nodes goes on, since half of it may have started.
         if not job.gang or occupancy.slot.deferred is not None:
@@ -96,7 +96,7 @@ def on_requeued(cluster: Cluster, event: Requeued) -> None:
         cluster.put_in_line(job, tasks.first, tasks.stop, tasks.next_attempt)
     if had_ended:
         # A job that comes back because its parent does keeps its hold.
-        job.held = job.held and not job.cancelling
+        job.held, job.restored = job.held and not (job.cancelling or job.restored), False
         job.started_at = job.ended_at = job.evicted_by = None
         job.cancelling = False
     if job.started_at is None and job.id not in cluster.leases_of:
@@ -107,7 +107,7 @@ def on_requeued(cluster: Cluster, event: Requeued) -> None:
 
 def on_updated(cluster: Cluster, event: Updated) -> None:
     new, job = event.job, cluster.jobs[event.job.id]
-    cluster.queues.by_name[job.ask.queue].jobs -= 1
+    cluster.count_job(job, -1)
     job.ask, job.name, job.retries, job.is_target = new.ask, new.name, new.retries, False
     job.retry_mem = new.retry_mem
     cluster.add_job(job)

@@ -67,7 +67,7 @@ def settle(cluster: Cluster, job: Job) -> None:
         parent.ended_at, outcome = cluster.now, parent.outcome
         assert outcome
         parent.is_target = False
-        cluster.queues.by_name[parent.ask.queue].jobs -= 1
+        cluster.count_job(parent, -1)
         _forget_dependencies(cluster, parent)
         for child in [cluster.jobs[id] for id in sorted(cluster.dependents.pop(parent.id, ()))]:
             if child.unfinished:

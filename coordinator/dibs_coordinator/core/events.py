@@ -42,6 +42,10 @@ class Paused(Event):
     """Start nothing for a few seconds, and cancel what is running."""
 
 
+class Restored(Event):
+    """What has been loaded is a backup."""
+
+
 class QueuesChanged(Event):
     specs: list[QueueSpec]  # New or changed.
     deleted: str | None = None
@@ -59,6 +63,7 @@ class VolumeChanged(Event):
 
 class NodeConnected(Event):
     node: Node
+    has_strays: bool = False
 
 
 class NodeSilent(Event):

@@ -31,6 +31,10 @@ def lacks_gpu_type(node: Node, where: Where) -> bool:
     return where.gpu_type is not None and not any(is_of_type(gpu, where.gpu_type) for gpu in node.hardware.gpus)
 
 
+def cannot_change_user(node: Node, where: Where) -> bool:
+    return where.needs_root and not node.hardware.serves_anyone
+
+
 class Filter(NamedTuple):
     refuses: Callable[[Node, Where], bool]
     wording: str  # Completes "3 nodes ...".
@@ -42,6 +46,7 @@ FILTERS = {
     "labels": Filter(lacks_labels, "without the labels asked for", "--on"),
     "taints": Filter(has_other_taints, "with a taint that it does not tolerate", "--tolerate"),
     "gpu-type": Filter(lacks_gpu_type, "without that type of GPU", "--gpu-type"),
+    "owner-only": Filter(cannot_change_user, "for the cluster's owner alone", "that an agent runs as root"),
 }
 
 
@@ -55,7 +60,6 @@ class Eligibility:
     def __init__(self, nodes: Nodes) -> None:
         self._nodes = nodes
         self._masks: dict[Where, tuple[int, Mask, Mask]] = {}
-        self._up: tuple[int, Mask] = -1, np.zeros(0, bool)
         self._kinds: dict[Where, tuple[int, list[int]]] = {}  # One row for each size of node.
         self._domains: dict[str, tuple[int, Column, list[str]]] = {}
 
@@ -68,9 +72,7 @@ class Eligibility:
 
     def up(self) -> Mask:
         """The nodes that take work of some kind."""
-        if self._up[0] != self._nodes.version:
-            self._up = (self._nodes.version, np.array([not Nodes.refusal(host) for host in self._nodes.hosts], bool))
-        return self._up[1]
+        return self._nodes.takes_work
 
     def fits_somewhere(self, shape: Shape) -> int:
         """The most such tasks that one node, up or not, could take if it were empty."""
@@ -89,15 +91,14 @@ class Eligibility:
             return known
         count, behind = len(nodes.hosts), nodes.version - known[0] if known else 0
         if known and behind <= len(nodes.edits) and -1 not in nodes.edits[-behind:]:
-            rows, matching, usable = (nodes.edits[-behind:], np.resize(known[1], count), np.resize(known[2], count))
+            rows, matching = set(nodes.edits[-behind:]), np.resize(known[1], count)
         else:
-            rows, matching, usable = list(range(count)), np.zeros(count, bool), np.zeros(count, bool)
+            rows, matching = set(range(count)), np.zeros(count, bool)
         for row in rows:
             matching[row] = first_refusal(nodes.hosts[row].record, where) is None
-            usable[row] = matching[row] and nodes.refusal(nodes.hosts[row]) is None
         if len(self._masks) > _MAX_REMEMBERED:
             self._masks.clear()
-        known = self._masks[where] = nodes.version, matching, usable
+        known = self._masks[where] = nodes.version, matching, matching & nodes.takes_work
         return known
 
     def domains(self, label: str) -> tuple[Column, list[str]]:

@@ -2,9 +2,16 @@
 
 from msgspec import structs
 
-from dibs_coordinator.core import endings, reports, slots, volumes
+from dibs_coordinator.core import endings, recovery, reports, slots, volumes
 from dibs_coordinator.core.cluster import Cluster
-from dibs_coordinator.core.events import NodeConfigured, NodeConnected, NodeMeasured, NodeRemoved, NodeSilent
+from dibs_coordinator.core.events import (
+    NodeConfigured,
+    NodeConnected,
+    NodeMeasured,
+    NodeRemoved,
+    NodeSettled,
+    NodeSilent,
+)
 from dibs_coordinator.core.model import Node
 from dibs_coordinator.core.restoring import SETTLING_SECONDS
 from dibs_shared.link import Evict
@@ -13,10 +20,19 @@ from dibs_shared.units import parse_duration
 
 def on_connected(cluster: Cluster, event: NodeConnected) -> None:
     node, nodes = event.node, cluster.nodes
-    before = nodes.hosts[nodes.rows[node.name]].record if node.name in nodes.rows else node
-    node = structs.replace(node, settings=before.settings)
-    host = nodes.hosts[_register(cluster, node)]
-    host.connected = True
+    known = nodes.hosts[nodes.rows[node.name]] if node.name in nodes.rows else None
+    before = known.record if known else node
+    node = structs.replace(node, settings=before.settings, abandoned=before.abandoned)
+    row = nodes.rows[node.name] if known and node == before else _register(cluster, node)
+    host = nodes.hosts[row]
+    if not nodes.connected:
+        cluster.heard_since = cluster.roll_call_at = cluster.now
+    nodes.connected += not host.connected
+    host.connected, host.is_settling = True, event.has_strays
+    cluster.silent_since.pop(node.name, None)
+    nodes.drop_strays(row, list(host.strays))
+    nodes.edited(row)
+    cluster.rules_changed()
     for occupancy in [cluster.slots[id] for id in host.slots]:
         # The agent takes back all unstarted tasks before it says hello.
         slots.stop_leasing(cluster, occupancy)
@@ -24,10 +40,26 @@ def on_connected(cluster: Cluster, event: NodeConnected) -> None:
             for lease in occupancy.leases.values():
                 lease.in_doubt = True
                 cluster.effects.spans[lease.id] = lease
-    if 0 < cluster.claims_from - cluster.now <= SETTLING_SECONDS and all(
-        one.connected for one in reversed(nodes.hosts)
-    ):
+    if 0 < cluster.claims_from - cluster.now <= SETTLING_SECONDS and nodes.connected == len(nodes.hosts):
         cluster.claims_from = 0
+
+
+def on_settled(cluster: Cluster, event: NodeSettled) -> None:
+    reports.settle_leases(cluster, event)
+    if event.message.slot is None:
+        recovery.on_settled(cluster, event.name, event.message)
+    elif event.message.problem:
+        cluster.blame.could_not_try(event.name, event.message.problem, cluster.now)
+
+
+def drain_the_blamed(cluster: Cluster) -> None:
+    nodes, verdicts, cluster.blame.verdicts = cluster.nodes, cluster.blame.verdicts, {}
+    for name in [name for name in verdicts if name in nodes.rows]:
+        settings, reason = nodes.hosts[nodes.rows[name]].record.settings, verdicts[name]
+        # The last node stays, or one user's mistake could stop the whole cluster.
+        if (settings.drained is None and nodes.takes_work.sum() > 1) if reason else settings.is_blamed:
+            settings = structs.replace(settings, drained=reason, is_blamed=bool(reason))
+            on_configured(cluster, NodeConfigured(name, settings))
 
 
 def _register(cluster: Cluster, node: Node) -> int:
@@ -43,7 +75,11 @@ def _register(cluster: Cluster, node: Node) -> int:
 def on_silent(cluster: Cluster, event: NodeSilent) -> None:
     row = cluster.nodes.rows[event.name]
     host = cluster.nodes.hosts[row]
+    cluster.nodes.connected -= host.connected
     host.connected, host.usage = False, None
+    if host.slots:
+        cluster.silent_since.setdefault(event.name, cluster.now)
+        cluster.roll_call_at = min(cluster.roll_call_at, cluster.now + cluster.node_timeout)
     for slot in host.slots:
         cluster.usage.pop(slot, None)
         cluster.gpus_idle_since.pop(slot, None)
@@ -115,5 +151,6 @@ def on_removed(cluster: Cluster, event: NodeRemoved) -> None:
         if volume.node == event.name:
             volumes.move(cluster, volume, None)
     cluster.nodes.remove(event.name)
+    cluster.silent_since.pop(event.name, None)
     cluster.effects.nodes[event.name] = None
     cluster.rules_changed()

@@ -20,6 +20,7 @@ class Where(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     tolerate: tuple[str, ...] = ()
     node: str | None = None
     gpu_type: str | None = None
+    needs_root: bool = False  # Its user is not the cluster's owner, so its agent has to change user.
 
 
 class Shape(Struct, frozen=True, omit_defaults=True, cache_hash=True, dict=True):
@@ -123,6 +124,8 @@ class Job(Struct, omit_defaults=True, gc=False):
     is_target: bool = False  # Room is being kept for it.
     started_at: float | None = None
     ended_at: float | None = None
+    launch: int = 0  # Equal for jobs whose starts should fail or work alike; 0 where that cannot be told.
+    restored: bool = False  # It is held because it may have run since the backup that it came from.
 
     @property
     def unfinished(self) -> int:
@@ -194,6 +197,7 @@ class Node(Struct):
     boot: str
     hardware: Hardware
     settings: NodeSettings = msgspec.field(default_factory=NodeSettings)
+    abandoned: list[int] = []  # Leases that timed out, whose tasks may still run there.
 
 
 class Volume(Struct):

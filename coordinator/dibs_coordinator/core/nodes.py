@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from dibs_coordinator.core.cards import Cards
 from dibs_coordinator.core.cpusets import Cpusets
 from dibs_coordinator.core.model import Node, Shape, Slot
-from dibs_shared.link import Limits, Usage
+from dibs_shared.link import Limits, Stray, Usage
 from dibs_shared.units import parse_amount
 
 Column = NDArray[np.int64]
@@ -22,19 +22,34 @@ BUILT_IN = ("cpus", "mem", "gpus", "disk", "bridge", "task-limit")
 # Columns that are not resources. Their names hold a space, which no resource's can.
 _SCRAP = "gpu scrap"  # The most that is left on one card that is partly taken.
 _THREADS = "core threads"
+_TAKES_WORK = "takes work"
 OUTSIDE_LOAD, MEM_AVAILABLE, DISK_FREE = _MEASURED = "outside load", "mem available", "disk free"
 
 
 class Host:
     """One row's details, which do not fit in columns."""
 
-    __slots__ = ("cards", "changed_at", "connected", "cpusets", "leaving", "record", "slots", "usage", "volumes")
+    __slots__ = (
+        "cards",
+        "changed_at",
+        "connected",
+        "cpusets",
+        "is_settling",
+        "leaving",
+        "record",
+        "slots",
+        "strays",
+        "usage",
+        "volumes",
+    )
     cpusets: Cpusets
     cards: Cards
 
     def __init__(self, record: Node) -> None:
         self.record = record
         self.connected = False
+        self.is_settling = False  # It runs tasks that it has yet to describe.
+        self.strays: dict[int, Stray] = {}  # By lease. They hold room, but are no job's.
         self.usage: Usage | None = None
         self.slots: dict[int, Slot] = {}
         self.leaving: dict[int, Slot] = {}  # Evicted: their room is free on paper, but still in use.
@@ -57,11 +72,12 @@ class Nodes:
         self.edits: list[int] = []  # The rows whose record or health has changed, oldest first.
         self.version = 0  # Ticks with each edit.
         self.is_measured = False
+        self.connected = 0
         self.zones: list[tuple[str, str, str]] = []  # For each NUMA node, its columns: CPUs, whole cores, memory.
         self._tables: dict[str, Column] = {}
         self._cells: dict[str, memoryview] = {}  # `free` again: one cell is reached faster this way.
         self._width = 1
-        for column in (*BUILT_IN, _SCRAP, _THREADS, *_MEASURED):
+        for column in (*BUILT_IN, _SCRAP, _THREADS, _TAKES_WORK, *_MEASURED):
             self.add_resource(column)
 
     def add_resource(self, resource: str) -> None:
@@ -85,6 +101,16 @@ class Nodes:
         self.hosts[row].record = node
         self.recount(row)
         return row
+
+    def add_stray(self, row: int, stray: Stray) -> None:
+        self.hosts[row].strays[stray.lease] = stray
+        self.recount(row)
+
+    def drop_strays(self, row: int, leases: list[int]) -> None:
+        for lease in leases:
+            del self.hosts[row].strays[lease]
+        if leases:
+            self.recount(row)
 
     def remove(self, name: str) -> None:
         """Rows after it move up, so whatever remembers rows must start afresh."""
@@ -129,6 +155,9 @@ class Nodes:
         for slot in host.slots.values():
             if not slot.eviction:
                 self.retake(row, slot.ask.shape, slot.limits)
+        for stray in host.strays.values():
+            limits = structs.replace(stray.limits, pinned=tuple({*stray.limits.pinned} & {*host.cpusets.free}))
+            self.retake(row, Shape(limits.millicpus, limits.mem, 1000 * len(limits.gpus)), limits)
         self.edited(row)
 
     def measure(self, row: int) -> None:
@@ -141,16 +170,22 @@ class Nodes:
     def edited(self, row: int) -> None:
         self.version += 1
         self.edits.append(row)
-        del self.edits[:-64]
-        for derived in ("totals", "halves"):
+        if len(self.edits) > 2 * len(self.hosts) + 64:
+            del self.edits[: len(self.edits) // 2]
+        if row >= 0:
+            self._cells[_TAKES_WORK][row] = self.refusal(self.hosts[row]) is None
+        for derived in ("totals", "halves", "takes_work"):
             self.__dict__.pop(derived, None)
+
+    @cached_property
+    def takes_work(self) -> Mask:
+        return self.free[_TAKES_WORK] > 0
 
     @cached_property
     def totals(self) -> dict[str, int]:
         """What there is to share: all of the nodes that take work, and what tasks hold on the others."""
-        usable = np.array([self.refusal(host) is None for host in self.hosts], bool)
         totals = {
-            resource: int(np.where(usable, capacity, capacity - self.free[resource]).sum())
+            resource: int(np.where(self.takes_work, capacity, capacity - self.free[resource]).sum())
             for resource, capacity in self.capacity.items()
             if " " not in resource
         }
@@ -168,7 +203,7 @@ class Nodes:
     @staticmethod
     def refusal(host: Host) -> str | None:
         """Why the node takes no work at all."""
-        if not host.connected:
+        if not host.connected or host.is_settling:
             return "node-silent"
         if host.record.settings.drained is not None:
             return "drained"

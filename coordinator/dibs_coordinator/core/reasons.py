@@ -60,6 +60,9 @@ class Explainer:
 
 
 def why_not_in_line(cluster: Cluster, job: Job) -> tuple[str, str]:
+    if job.restored and job.id in cluster.waiting:
+        doubt = "It was unfinished in the backup that the store was restored from, and may have run since."
+        return "restored", f"{doubt} Check, then `dibs release {job.id}` or `dibs cancel {job.id}`."
     if job.held and job.id in cluster.waiting:
         return "held", f"`dibs release {job.id}` lets it start."
     if job.unmet:

@@ -16,11 +16,13 @@ _SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
 
 
 def on_reported(cluster: Cluster, event: NodeReported) -> None:
-    clock, touched = event.message.clock, {}
+    clock, touched, began = event.message.clock, {}, {}
     for report in event.message.reports:
         lease = cluster.leases.get(report.lease)
         if lease is None or not lease.first <= report.position < lease.stop:
-            continue  # Sent again after a reconnect.
+            if isinstance(report, Ended):
+                _end_stray(cluster, event.name, report)
+            continue  # Else it was sent again after a reconnect.
         occupancy = cluster.slot_of(lease)
         if occupancy.slot.node != event.name:
             continue
@@ -35,7 +37,11 @@ def on_reported(cluster: Cluster, event: NodeReported) -> None:
                 cluster.effects.spans[lease.id] = lease
                 job.started_at = lease.started_at if job.started_at is None else job.started_at
                 slots.stop_if_doomed(cluster, lease)
+                began[job.id] = job
         elif isinstance(report, Ended):
+            if report.cause == "start-failed":
+                began.pop(job.id, None)
+                _blame(cluster, job, event.name, report)
             cluster.pace.observe(job, report.seconds, cluster.now)
             occupancy.progress_at = cluster.now
             if not occupancy.recalled:
@@ -46,9 +52,27 @@ def on_reported(cluster: Cluster, event: NodeReported) -> None:
             endings.take_back(cluster, lease, max(report.position, lease.first + (lease.started_at is not None)))
     for job in touched.values():
         endings.settle(cluster, job)
+    for job in began.values():
+        cluster.blame.started(job, event.name, cluster.now)
 
 
-def on_settled(cluster: Cluster, event: NodeSettled) -> None:
+def _blame(cluster: Cluster, job: Job, node: str, report: Ended) -> None:
+    if report.nodes_fault:
+        cluster.blame.could_not_try(node, report.message, cluster.now)
+    elif not job.ask.shape.inside:
+        leases = cluster.leases_of[job.id].values()
+        elsewhere = any(one.started_at is not None and cluster.slot_of(one).slot.node != node for one in leases)
+        cluster.blame.failed(job, node, report.message, elsewhere and job.id in cluster.waiting, cluster.now)
+
+
+def _end_stray(cluster: Cluster, node: str, report: Ended) -> None:
+    row = cluster.nodes.rows[node]
+    if (stray := cluster.nodes.hosts[row].strays.get(report.lease)) and stray.position == report.position:
+        cluster.nodes.drop_strays(row, [report.lease])
+        cluster.rules_changed()
+
+
+def settle_leases(cluster: Cluster, event: NodeSettled) -> None:
     message, running = event.message, set(event.message.running)
     host = cluster.nodes.hosts[cluster.nodes.rows[event.name]]
     sent = [
@@ -58,6 +82,8 @@ def on_settled(cluster: Cluster, event: NodeSettled) -> None:
         for lease in [lease for lease in occupancy.leases.values() if lease.id <= message.last_lease]:
             slots.stop_leasing(cluster, occupancy)
             if lease.id in running:
+                if lease.in_doubt:
+                    lease.in_doubt, cluster.effects.spans[lease.id] = False, lease
                 endings.take_back(cluster, lease, lease.first + 1)
                 slots.stop_if_doomed(cluster, lease)  # The first order may have been lost with the link.
             else:
@@ -69,6 +95,8 @@ def on_settled(cluster: Cluster, event: NodeSettled) -> None:
 
 def lose_first(cluster: Cluster, lease: Span, what_happened: str = "restarted or lost its journal") -> None:
     node = cluster.slot_of(lease).slot.node
+    if cluster.jobs[lease.job].restored:
+        what_happened = "has told of it only to the store that was replaced by a backup"
     did = "finished" if lease.started_at is not None else "ran"
     message = f"Node {node} {what_happened}, so whether the task {did} is not known."
     seconds = 0 if lease.started_at is None else cluster.now - lease.started_at
@@ -87,6 +115,8 @@ def _end_first(cluster: Cluster, lease: Span, report: Ended) -> None:
         again, reason, message, job.evicted_by = True, "evicted", eviction.message, eviction.claimant
     elif fate == "requeue":
         again, failures, reason = True, 0, "requeued" if state is State.CANCELLED else reason
+    elif job.restored and (reason == "node-lost" or state is State.CANCELLED):
+        again, breaks_gang = True, False  # It is held, so this is no guess that it should run again.
     else:
         again = state is State.FAILED and (gang.failures if gang else failures) < job.retries
         failures += 1

@@ -20,12 +20,14 @@ class Saved(NamedTuple):
     jobs: list[Job]
     slots: list[Slot]  # These and the spans come in the order of their ids.
     spans: list[Span]
+    restored_at_id: int
 
 
 def restore(cluster: Cluster, saved: Saved, now: float) -> None:
     """Every node is silent at first."""
     cluster.now, queues, nodes = now, cluster.queues, cluster.nodes
     cluster.set_policy(saved.policy)
+    cluster.restored_at_id = saved.restored_at_id
     queues.arrange(saved.queues)
     for past in saved.past_use:
         queue = queues.by_name[past.queue]
@@ -45,7 +47,7 @@ def restore(cluster: Cluster, saved: Saved, now: float) -> None:
     for slot in saved.slots:
         slot.ask, row = shared_copy(slot.ask), nodes.rows[slot.node]
         occupancy = slots.index_slot(cluster, slot, row)
-        occupancy.recalled = True
+        occupancy.recalled, cluster.silent_since[slot.node] = True, now
         if slot.deferred is not None:
             cluster.deferred[slot.id] = occupancy
         if not slot.eviction:

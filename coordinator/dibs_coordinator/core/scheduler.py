@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from dibs_coordinator.core import commands, events, leasing, membership, reports, slots, volumes
+from dibs_coordinator.core import commands, events, leasing, membership, recovery, reports, silence, slots, volumes
 from dibs_coordinator.core.cluster import NEVER, Cluster
 from dibs_coordinator.core.effects import Effects
 from dibs_coordinator.core.rounds import MAX_STEPS, Round
@@ -17,6 +17,7 @@ HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], None]] = {
     events.Requeued: commands.on_requeued,
     events.Updated: commands.on_updated,
     events.Paused: commands.on_paused,
+    events.Restored: recovery.on_restored,
     events.QueuesChanged: commands.on_queues_changed,
     events.PolicyChanged: commands.on_policy_changed,
     events.VolumeChanged: volumes.on_changed,
@@ -26,7 +27,7 @@ HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], None]] = {
     events.NodeConfigured: membership.on_configured,
     events.NodeRemoved: membership.on_removed,
     events.NodeReported: reports.on_reported,
-    events.NodeSettled: reports.on_settled,
+    events.NodeSettled: membership.on_settled,
 }
 
 
@@ -39,9 +40,14 @@ def handle(cluster: Cluster, event: events.Event, now: float) -> None:
 def decide(cluster: Cluster, now: float) -> Effects:
     """Call it again at once while `round_due` is set, and otherwise by `wake_at`."""
     cluster.now = now
+    if cluster.blame.verdicts:
+        membership.drain_the_blamed(cluster)
+    if now >= cluster.roll_call_at:
+        silence.call_roll(cluster)
     if cluster.round_due or now >= cluster.wake_at:
         cluster.wake_at = cluster.paused_until if cluster.paused else NEVER
         cluster.round_due = not cluster.paused and not _run_round(cluster)
+    cluster.wake(cluster.roll_call_at)
     # A claim on one of these may have been put off until it is bound.
     cluster.round_due |= bool(cluster.effects.won and cluster.lines.by_key)
     return cluster.take_effects()

@@ -112,7 +112,9 @@ class Agents:
         coordinator.apply(events.NodeConnected(Node(hello.name, hello.journal, hello.boot, hello.hardware)))
         coordinator.apply(events.NodeMeasured(hello.name, link.Measured(hello.usage)))
         agent.name, coordinator.links[hello.name] = hello.name, agent
-        coordinator.send_after_commit(agent, link.Welcome(coordinator.store.cluster_id, coordinator.cluster.last_id))
+        coordinator.send_after_commit(
+            agent, link.Welcome(coordinator.store.cluster_id, coordinator.cluster.last_id, link.Terms())
+        )
         log.info("Node %s connected", agent.name)
 
     def _receive(self, agent: AgentLink, message: link.FromAgent) -> None:

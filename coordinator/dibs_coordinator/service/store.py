@@ -111,6 +111,7 @@ class Store:
             self._records("jobs WHERE NOT ended ORDER BY id", Job),
             self._records("slots ORDER BY id", Slot),
             self._records("spans ORDER BY id", Span),
+            self.one("SELECT value FROM meta WHERE key = 'restored_at_id'") or 0,
         )
 
     def _records(self, source: str, kind: type[Record]) -> list[Record]:
