@@ -53,7 +53,9 @@ class Cluster:
 
     def up(self, *words):
         if SLOWNESS > 1:
-            self.stand_in = subprocess.Popen([sys.executable, "-m", "tests.vm.without_ray"], env=self.env, cwd=ROOT)
+            self.stand_in = subprocess.Popen(
+                [sys.executable, "-m", "tests.vm.without_ray", "coordinator"], env=self.env, cwd=ROOT
+            )
             self.process("scheduler")
         subprocess.run([*self.wrapper, *DIBS, "up", *words], env=self.env, check=True, capture_output=True)
         return self

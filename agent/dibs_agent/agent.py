@@ -4,12 +4,13 @@ import asyncio
 import itertools
 import logging
 import time
+from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from dibs_agent import identity, logs
+from dibs_agent import files, identity
 from dibs_agent.cells.discovery import discover
 from dibs_agent.flock import Flock
 from dibs_agent.handle import Handle
@@ -20,35 +21,39 @@ from dibs_agent.shepherd import namespaces
 from dibs_agent.shepherd.input import CLOSED
 from dibs_agent.shepherd.messages import Sync
 from dibs_agent.shepherd.site import Site
-from dibs_agent.shepherd.space import TRASH, remove_tree, volume_path
+from dibs_agent.shepherd.space import TRASH, remove_tree
 from dibs_shared import link
 from dibs_shared.errors import BadInput
 from dibs_shared.services import AgentSettings
-from dibs_shared.spec import parse_volume
 
 log = logging.getLogger(__name__)
 
-USAGE_SECONDS = 3
 _SYNC_WAIT_SECONDS = 2
 _REPORTS_PER_MESSAGE = 10_000
 _RETRY_BIND_SECONDS = 1
+_BINDS_REMEMBERED = 4096
 
 
 class Agent:
-    def __init__(self, root: Path, name: str | None, settings: AgentSettings) -> None:
+    def __init__(self, root: Path, settings: AgentSettings) -> None:
         self._root, self._bridge = root, settings.bridge
         for folder in ("shepherds", "logs"):
             (root / folder).mkdir(mode=0o700, exist_ok=True)
         for left in (*root.glob(f"scratch/{TRASH}*"), *root.glob(f"volumes/*/{TRASH}*")):
             if left.stat().st_ctime < time.time() - 3600:  # Else a shepherd may be at work on it.
                 remove_tree(str(left))
-        self.identity, self._boot, make_cell = identity.load(root, name), boot_id(), discover()
+        self.identity, self._boot, make_cell = (
+            identity.load(root, settings.name),
+            boot_id(),
+            discover(settings.tasks_unit),
+        )
         self.offer = Offer(root, settings, make_cell("").enforcement, self._make_bridge())
         self._meter, node = Meter(root, self.offer), self.identity.name
         site = Site(str(root), "", node, make_cell(""), self._devices(), settings.bridge)
         self.flock = Flock(site, self._boot, self.offer.hardware.cpus, make_cell, self)
         self.pressure = Pressure(self.offer.memory, self.flock, node)
 
+        self.terms = link.Terms()
         self._deliver: Callable[[link.FromAgent], None] | None = None  # Set while connected.
         self._numbers = itertools.count(1)
         self._on_commit: dict[int, Callable[[], None]] = {}
@@ -56,6 +61,8 @@ class Agent:
         self._unsynced: set[Handle] = set()
         self._synced = asyncio.Event()
         self._unsettled: int | None = None  # The coordinator's last lease, until those up to it are accounted for.
+        self._strays: set[int] = set()  # Leases that the coordinator wants described.
+        self._bound: OrderedDict[int, None] = OrderedDict()  # The first lease of each recent bind.
         self._readers: set[asyncio.Task[None]] = set()
         self._stalled: dict[int, int] = {}  # The last lease of each slot that no shepherd could be readied for.
         self.flock.adopt()
@@ -94,13 +101,15 @@ class Agent:
         self.tend()
         who, hardware, usage = self.identity, self.offer.hardware, self._meter.usage
         assert usage
-        return link.Hello(link.LINK_VERSION, who.name, who.cluster, who.journal, self._boot, hardware, usage)
+        running = [task.lease for task in self.flock.running()]
+        return link.Hello(link.LINK_VERSION, who.name, who.cluster, who.journal, self._boot, hardware, usage, running)
 
     def welcomed(self, welcome: link.Welcome, deliver: Callable[[link.FromAgent], None]) -> None:
         if self.identity.cluster is None:
             self.identity.cluster = welcome.cluster
             self.identity.save(self._root)
         self._deliver, self._unsettled = deliver, welcome.last_lease
+        self.terms, self._strays = welcome.terms, set(welcome.strays)
         self._meter.forget()
         self.send(link.Measured(self._meter.usage))  # It may have changed since the hello.
         for handle in list(self.flock.handles):
@@ -120,6 +129,8 @@ class Agent:
     def obey(self, message: link.FromCoordinator) -> None:
         if isinstance(message, link.Bind):
             self._bind(message)
+        elif isinstance(message, link.Terms):
+            self.terms = message
         elif isinstance(message, link.Acknowledged):
             if action := self._on_commit.pop(message.number, None):
                 action()
@@ -134,33 +145,37 @@ class Agent:
                 self.send(link.Answer(message.request, error=CLOSED))
 
     def _bind(self, message: link.Bind) -> None:
+        if message.leases[0].id in self._bound:
+            return None
+        self._bound[message.leases[0].id] = None
+        if len(self._bound) > _BINDS_REMEMBERED:
+            self._bound.popitem(last=False)
         if message.slot not in self._stalled:
             try:
                 return self.flock.bind(message)
             except OSError as error:
                 # It is the node's trouble and not the job's, so the tasks go back in line, after a pause.
-                log.error("Could not ready a shepherd: %s", error)
-                asyncio.get_running_loop().call_later(_RETRY_BIND_SECONDS, self._give_back, message.slot)
+                log.error(problem := f"A shepherd could not be readied: {error}."[:1000])
+                asyncio.get_running_loop().call_later(_RETRY_BIND_SECONDS, self._give_back, message.slot, problem)
         self._stalled[message.slot] = message.leases[-1].id
         return None
 
-    def _give_back(self, slot: int) -> None:
+    def _give_back(self, slot: int, problem: str) -> None:
         if slot in self._stalled:
-            self.send(link.Settled(self._stalled.pop(slot), slot))
+            self.send(link.Settled(self._stalled.pop(slot), slot, problem=problem))
 
     async def _answer(self, request: link.Read | link.DeleteVolume) -> None:
-        """In a thread, since the files may be many, or on slow NFS."""
         deliver, root = self._deliver, str(self._root)
         if isinstance(request, link.Read):
-            answer = await asyncio.to_thread(logs.answer, root, request)
+            answer = await files.read_output(root, self.flock.template, request)
         else:
-            await asyncio.to_thread(remove_tree, path := volume_path(root, parse_volume(request.name)[0]))
-            answer = link.Answer(request.request, error=f"Some of {path} cannot be deleted." * Path(path).exists())
+            answer = await asyncio.to_thread(files.delete_volume, root, request)
         if deliver is self._deliver:
             self.send(answer)
 
     def tend(self) -> None:
         """Called every few seconds."""
+        self.flock.wake_the_stopped()
         news = self._meter.measure(self.flock.handles, self.flock.by_slot)
         if news.hardware:
             self.flock.set_hardware(news.hardware.cpus, self._devices())
@@ -194,7 +209,8 @@ class Agent:
         if self._unsettled is not None:
             journals = [handle.journal for handle in self.flock.handles]
             running = [journal.running.lease for journal in journals if journal.running]
-            self.send(link.Settled(self._unsettled, None, running, all(journal.intact for journal in journals)))
+            strays = [task for task in self.flock.running() if task.lease in self._strays and task.lease in running]
+            self.send(link.Settled(self._unsettled, None, running, all(one.intact for one in journals), strays))
             self._unsettled = None
             dead = [handle for handle in self.flock.handles if handle.buried]
             self._send_reports([], None, partial(self.flock.forget, dead))

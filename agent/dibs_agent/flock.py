@@ -4,6 +4,8 @@ import asyncio
 import logging
 import secrets
 import shutil
+import signal
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -41,7 +43,7 @@ class Flock:
         self._site, self._boot, self._cpus = site, boot, cpus
         self._make_cell, self._listener = make_cell, listener
         self._loop = asyncio.get_running_loop()
-        self._template = Template(root / "shepherds.log")
+        self.template = Template(root / "shepherds.log")
         self._inboxes: dict[Handle, bytearray] = {}
         self._burials: set[asyncio.Task[None]] = set()
         self._shared_cpus = cpus
@@ -76,7 +78,7 @@ class Flock:
         folder, pid = str(self._root / "shepherds" / name), host.pid if host else 0
         site = msgspec.structs.replace(self._site, folder=folder, cell=cell, host=pid)
         site.kills_file = f"{host.folder if host else folder}/guest-kills"
-        return self._add(Handle.create(site, self._boot, self._template))
+        return self._add(Handle.create(site, self._boot, self.template))
 
     def set_hardware(self, cpus: tuple[int, ...], devices: dict[str, str]) -> None:
         self._cpus, self._site.devices = cpus, devices
@@ -92,6 +94,20 @@ class Flock:
             self._retire(self.idle.pop(0))
         if count and not self.idle and not self.by_slot:
             self.idle.append(self._create())
+
+    def running(self) -> list[link.Stray]:
+        """As the shepherds last told it."""
+        now, statuses = time.monotonic(), [handle.status for handle in self.by_slot.values() if handle.status]
+        return [
+            link.Stray(one.slot, lease, one.job, position, one.attempt, one.user, now - one.started_at, one.limits)
+            for one in statuses
+            if one.running and one.slot and one.limits
+            for lease, position in [one.running]
+        ]
+
+    def wake_the_stopped(self) -> None:
+        """For the moment of a spawn a user can signal the shepherd, and a stopped one would keep no limit."""
+        send_signal([one.pid for one in self.by_slot.values() if one.connection and one.pid], signal.SIGCONT)
 
     def _retire(self, handle: Handle) -> None:
         handle.reusable = False
@@ -112,7 +128,8 @@ class Flock:
             handle.slot, self.by_slot[message.slot] = message.slot, handle
         elif handle is None:
             limits = message.limits
-            matching = [spare for spare in self.idle if spare.limits == limits] or self.idle
+            usable = [spare for spare in self.idle if spare.user in (None, message.user)]
+            matching = [spare for spare in usable if spare.limits == limits] or usable
             handle = matching[-1] if matching else self._create()
             if matching:
                 self.idle.remove(handle)
@@ -123,7 +140,7 @@ class Flock:
                 raise
             handle.slot, self.by_slot[message.slot] = message.slot, handle
             self._share_cpus()
-        handle.last_lease = message.leases[-1].id
+        handle.last_lease, handle.user = message.leases[-1].id, message.user
         self.tell(handle, message)
 
     def _share_cpus(self, always: bool = False) -> None:
@@ -243,7 +260,7 @@ class Flock:
             async with asyncio.timeout(2):
                 while self._burials or not all(handle.buried for handle in spares):
                     await asyncio.sleep(0.005)
-        self._template.close()
+        self.template.close()
 
 
 async def _retry(remove: Callable[[], None]) -> None:

@@ -26,6 +26,7 @@ class Handle:
         self.status: Status | None = None
         self.slot: int | None = None
         self.last_lease = 0
+        self.user: str | None = None  # It serves one in its life: during a spawn they could renice it.
         self.limits: Limits | None = None
         self.cpus: tuple[int, ...] = ()
         # An adopted shepherd may run an older dibs, so it only finishes what it has.

@@ -27,8 +27,8 @@ class Template:
                 start_new_session=True,
             )
 
-    def fork(self, site: Site, listener: socket.socket) -> int:
-        """Returns the new shepherd's process id."""
+    def fork(self, site: Site | None, listener: socket.socket) -> int:
+        """Returns the id of a new shepherd; without a site, of a process that answers one `Read` on the socket."""
         if self._process.poll() is not None:
             self._socket.close()
             self._start()

@@ -4,18 +4,22 @@ from dibs.client import Client, Job
 from dibs_shared.api import JobDetail, JobInfo, NodeInfo, QueueInfo, State, Why
 from dibs_shared.errors import (
     BadInput,
+    Busy,
     Conflict,
     Denied,
     DibsError,
     NeverFits,
     NotFound,
     StoreFailure,
+    TooLarge,
+    Unidentified,
     Unreachable,
     WaitTimeout,
 )
 
 __all__ = [
     "BadInput",
+    "Busy",
     "Client",
     "Conflict",
     "Denied",
@@ -29,6 +33,8 @@ __all__ = [
     "QueueInfo",
     "State",
     "StoreFailure",
+    "TooLarge",
+    "Unidentified",
     "Unreachable",
     "WaitTimeout",
     "Why",

@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
-from dibs import context
+from dibs import context, finding
 from dibs.transport import Transport
 from dibs_shared import api
 from dibs_shared.errors import BadInput, WaitTimeout
-from dibs_shared.options import check_word, read_duration
+from dibs_shared.options import check_word, read_count, read_duration
 from dibs_shared.spec import OPTIONS, JobSpec, make_spec, parse_volume
 
 _PROGRESS_SECONDS = 0.2
@@ -63,10 +63,12 @@ Ids = Id | Iterable[Id]
 
 
 class Client:
-    """Finds the cluster as the command line does, unless given `url` or `home`. Threads may share one."""
+    """Finds the cluster as the command line does, unless given `url`, `home` or `token`. Threads may share one."""
 
-    def __init__(self, url: str | None = None, home: str | os.PathLike[str] | None = None) -> None:
-        self.transport = Transport(url, home)
+    def __init__(
+        self, url: str | None = None, home: str | os.PathLike[str] | None = None, token: str | None = None
+    ) -> None:
+        self.transport = Transport(finding.find(url, home, token))
         self._call = self.transport.call
 
     def submit(self, command: Sequence[Any], **options: Any) -> Job:
@@ -95,14 +97,17 @@ class Client:
                 raise BadInput(f"Job {len(specs) + 1} of the list: {error}" if specs else error) from None
             # A job that waits for others may be waiting for its folder too.
             starts_now = not (spec.hold or spec.after or spec.after_any or spec.after_fail)
-            if given and starts_now and not os.path.isdir(cwd):
+            if given and starts_now and not self.transport.place.is_remote and not os.path.isdir(cwd):
                 raise BadInput(f"--cwd: there is no folder {cwd!r}. Create it, or check the path.")
             spec.umask = umask
             specs.append(spec)
         return specs
 
     def submit_specs(self, specs: list[JobSpec]) -> list[Job]:
-        submission = api.Submission(specs, context.environment() | self.transport.variables)
+        if len(specs) > api.MAX_JOBS_PER_REQUEST:
+            limit = f"{api.MAX_JOBS_PER_REQUEST:,}"
+            raise BadInput(f"One request takes {limit} jobs, not {len(specs):,}. Send several, or an array.")
+        submission = api.Submission(specs, context.environment() | self.transport.place.variables)
         return [Job(self, id) for id in self._call("POST", "/v1/jobs", api.Ids, submission, start=True).ids]
 
     def dry_run(self, command: Sequence[Any], **options: Any) -> api.Why:
@@ -223,6 +228,17 @@ class Client:
     def nodes(self) -> list[api.NodeInfo]:
         return self._call("GET", "/v1/nodes", list[api.NodeInfo])
 
+    def node(self, name: str) -> api.NodeInfo:
+        check_word(name)
+        return self._call("GET", f"/v1/nodes/{_quote(name)}", api.NodeInfo)
+
+    def history(self) -> Iterator[api.PastJob]:
+        """The ended jobs that ran, oldest first."""
+        page = api.History([], 0)
+        while page.after is not None:
+            page = self._call("GET", f"/v1/history?after={page.after}", api.History)
+            yield from page.jobs
+
     def running_tasks(self) -> list[api.RunningTask]:
         return self._call("GET", "/v1/tasks", list[api.RunningTask])
 
@@ -232,8 +248,8 @@ class Client:
     def create_volume(self, name: str, size: str, node: str | None = None) -> None:
         self._administer("volumes", parse_volume(f"{name}:{size}")[0], "create", {"size": size, "node": node})
 
-    def delete_volume(self, name: str, forget: bool = False) -> None:
-        self._administer("volumes", parse_volume(name)[0], "delete", {"forget": forget})
+    def delete_volume(self, name: str, forget: bool = False, user: str | None = None) -> None:
+        self._administer("volumes", parse_volume(name)[0], "delete", {"forget": forget, "user": user})
 
     def label_node(self, name: str, **changes: Any) -> None:
         """Takes `labels`, `taint`, `resource` and `remove`."""
@@ -272,6 +288,48 @@ class Client:
         if changes:
             self._call("POST", "/v1/policy", api.Ids, api.Settings(changes))
         return self._call("GET", "/v1/policy", dict[str, Any])
+
+    def me(self) -> api.Me:
+        return self._call("GET", "/v1/me", api.Me)
+
+    def create_token(
+        self, user: str | None = None, node: str | None = None, expires: str | timedelta | None = None
+    ) -> str:
+        """For a user, or for a node; with `node=""`, for any new node."""
+        request = api.NewToken(user, node, None if expires is None else read_duration(expires))
+        return self._call("POST", "/v1/tokens", api.MadeToken, request, start=True).token
+
+    def tokens(self) -> list[api.TokenInfo]:
+        return self._call("GET", "/v1/tokens", list[api.TokenInfo])
+
+    def revoke_tokens(
+        self, ids: Iterable[int | str] = (), user: str | None = None, node: str | None = None
+    ) -> list[int]:
+        """By id, or given the tokens themselves."""
+        words = list(map(str, ids))
+        numbers = {read_count(word) for word in words if word.isdecimal()}
+        request = api.Revoke(numbers, [word for word in words if not word.isdecimal()], user, node)
+        return self._call("POST", "/v1/tokens/revoke", api.Ids, request).ids
+
+    def backup(self, path: str | os.PathLike[str]) -> None:
+        """The file appears only once it is whole."""
+        import tempfile
+
+        target = os.path.realpath(path)
+        if not os.path.isdir(os.path.dirname(target)) or (os.path.exists(target) and not os.path.isfile(target)):
+            raise BadInput(f"Cannot write a backup to {os.fspath(path)}. Name a file in a folder that exists.")
+        if (home := self.transport.home) and target.startswith(f"{home.folder}/"):
+            raise BadInput(f"{home.folder} is the cluster's own folder. Write the backup elsewhere.")
+        handle, draft = tempfile.mkstemp(dir=os.path.dirname(target), prefix=".dibs-backup-")
+        try:
+            with open(handle, "wb") as file:
+                self.transport.download("/v1/backup", file.write)
+                file.flush()
+                os.fsync(handle)
+            os.replace(draft, target)
+        except BaseException:
+            os.unlink(draft)
+            raise
 
     def _administer(self, kind: str, name: str, verb: str, options: Mapping[str, Any] = {}) -> None:
         check_word(name)

@@ -8,6 +8,8 @@ from msgspec import Meta, Struct
 from dibs_shared.errors import BadInput
 from dibs_shared.spec import JobSpec
 
+# It changes only when a client could misread an answer, not when routes or fields are added.
+API_VERSION, VERSION_HEADER = "1", "Dibs-Api"
 MAX_REQUEST_BYTES = 256 << 20
 MAX_JOBS_PER_REQUEST = 100_000
 MAX_PAGE = 5000
@@ -47,7 +49,7 @@ class Request(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 
 class Submission(Request):
-    jobs: list[JobSpec]
+    jobs: Annotated[list[JobSpec], Meta(max_length=MAX_JOBS_PER_REQUEST)]
     environment: dict[str, str] = {}
 
 
@@ -85,6 +87,11 @@ class Listing(Selection):
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = MAX_PAGE
 
 
+class Page(Request):
+    after: Count = 0
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = MAX_PAGE
+
+
 class Wait(Request):
     ids: list[int | str]
     timeout: Annotated[float, Meta(ge=0)] = MAX_WAIT_SECONDS
@@ -116,6 +123,58 @@ class Exec(Request):
 
 class Shutdown(Request):
     force: bool = False
+
+
+class NewToken(Request):
+    user: str | None = None
+    node: str | None = None  # Empty for one that any new node may join with.
+    expires: str | None = None
+
+
+class Revoke(Request):
+    ids: set[Count] = set()
+    tokens: list[str] = []
+    user: str | None = None
+    node: str | None = None
+
+
+class Join(Request):
+    name: str
+    journal: str
+    secret: Annotated[bytes, Meta(min_length=24, max_length=64)]
+
+
+class MadeToken(Struct):
+    token: str
+
+
+class TokenInfo(Struct):
+    id: int
+    kind: str
+    name: str
+    created_by: str
+    created_at: float
+    expires_at: float | None
+
+
+class Me(Struct):
+    user: str
+    admin: bool
+
+
+class PastJob(Struct):
+    """An ended job that ran, as much of it as a replay needs."""
+
+    id: int
+    user: str
+    submitted_at: float
+    spec: JobSpec
+    runs: float  # The mean seconds of its tasks.
+
+
+class History(Struct):
+    jobs: list[PastJob]
+    after: int | None  # For the next page; None on the last.
 
 
 class Ids(Struct):
@@ -323,6 +382,15 @@ class InputReceipt(Struct):
     closed: bool = False  # The task takes no more.
 
 
+class StrayInfo(Struct):
+    """A task that runs on a node, though the store does not know it or has given it up."""
+
+    job: int
+    user: str
+    cpus: float
+    mem: int
+
+
 class NodeInfo(Struct):
     name: str
     state: str
@@ -349,6 +417,8 @@ class NodeInfo(Struct):
     addresses: int
     taints: list[str]
     resources: dict[str, float]
+    address: str
+    strays: list[StrayInfo]
 
 
 class Finding(Struct):
@@ -362,6 +432,7 @@ class Health(Struct):
     status: str
     nodes_up: int
     pid: int
+    version: str = ""
 
 
 class Problem(Struct):

@@ -4,8 +4,11 @@ DibsError
     BadInput        the request is wrong
         NeverFits   no registered node is big enough
         NotFound    no such job or task
+        TooLarge    the request is over a stated limit
     Conflict        the request is fine, but not in the present state
     Denied          the caller may not do this
+        Unidentified    there is no token, or it is not a valid one
+    Busy            the caller is over a limit of rate, and may try again
     StoreFailure    the change could not be saved, so it was not made
     Unreachable     the cluster, or the node that is needed, does not answer
     WaitTimeout     the jobs did not end in the time given
@@ -30,12 +33,24 @@ class NotFound(BadInput):
     http_status = 404
 
 
+class TooLarge(BadInput):
+    http_status = 413
+
+
 class Conflict(DibsError):
     http_status = 409
 
 
 class Denied(DibsError):
     http_status = 403
+
+
+class Unidentified(Denied):
+    http_status = 401
+
+
+class Busy(DibsError):
+    http_status = 429
 
 
 class StoreFailure(DibsError):
@@ -50,4 +65,4 @@ class WaitTimeout(DibsError, TimeoutError):
     pass
 
 
-BY_NAME = {kind.__name__: kind for kind in (BadInput, NeverFits, NotFound, Conflict, Denied, StoreFailure, Unreachable)}
+BY_NAME = {kind.__name__: kind for top in DibsError.__subclasses__() for kind in (top, *top.__subclasses__())}

@@ -41,7 +41,7 @@ def test_a_users_cluster_from_the_unit_outlives_the_login_and_enforces_limits():
 
     unit = (ROOT / "deploy/dibs-personal.service").read_text()
     Path("/etc/systemd/user/dibs-personal.service").write_text(unit.replace("%h/.local/bin/dibs", " ".join(DIBS)))
-    as_user(f"systemd-run --user --working-directory={ROOT} {sys.executable} -m tests.vm.without_ray")
+    as_user(f"systemd-run --user --working-directory={ROOT} {sys.executable} -m tests.vm.without_ray coordinator")
     until(Path("/home/user/.local/state/dibs/cluster/api.sock").exists)
     assert as_user("systemctl --user daemon-reload && systemctl --user start dibs-personal") == ""
     seen = as_user("dibs run --mem 32M sh -c 'grep Cpus_allowed_list /proc/self/status; tail /dev/zero'")

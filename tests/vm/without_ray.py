@@ -1,14 +1,11 @@
-"""The coordinator's gateway, core and store without Ray, which cannot start in time under emulation."""
+"""`dibs`, with the coordinator's gateway, core and store but no Ray, which is too slow to start under emulation."""
 
 import asyncio
-from pathlib import Path
 
-from dibs.personal import locks
-from dibs.personal.home import SOCKET_NAME, Home
+from dibs.cli.main import main
 from dibs_coordinator.gateway.server import serve
+from dibs_coordinator.service import supervisor
 
 if __name__ == "__main__":
-    home = Home()
-    home.create()
-    assert locks.take(home.lock("coordinator"))
-    asyncio.run(serve(Path(home.folder), SOCKET_NAME))
+    supervisor.run = lambda socket, settings: asyncio.run(serve(socket, settings))
+    main()

@@ -24,7 +24,7 @@ _TICKS = os.sysconf("SC_CLK_TCK")
 def _rounded(size: int) -> int:
     """Up, to about a hundredth."""
     step = 1 << max(20, size.bit_length() - 8)
-    return -(-size // step) * step
+    return -(-max(0, size) // step) * step
 
 
 def _cpu_seconds(pids: list[int]) -> float:

@@ -14,7 +14,7 @@ from dibs_agent.machine.memory import Memory
 from dibs_agent.shepherd.space import size_of
 from dibs_shared.errors import BadInput
 from dibs_shared.link import Hardware
-from dibs_shared.services import AgentSettings
+from dibs_shared.services import AgentSettings, split_address
 from dibs_shared.units import format_size, parse_size
 
 
@@ -31,7 +31,10 @@ class Offer:
         # What dibs's own scratch and volumes hold is counted by their requests, so here it is free.
         ours = sum(size_of(str(root / name)) for name in ("scratch", "volumes"))
         disk = max(0, psutil.disk_usage(str(root)).free + ours - 2 * DISK_RESERVE)
-        self.hardware = Hardware((), mem, disk, enforcement, addresses=addresses)
+        host = split_address(settings.address)[0] if settings.address else ""
+        self.hardware = Hardware(
+            (), mem, disk, enforcement, addresses=addresses, address=host, serves_anyone=not os.geteuid()
+        )
         self._allowed: set[int] = set()
         if not self.refresh():
             raise BadInput("--cpus and --keep-cpus leave no CPU for jobs. Keep fewer back.")

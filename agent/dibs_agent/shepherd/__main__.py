@@ -10,6 +10,7 @@ from msgspec import msgpack
 
 from dibs_agent.shepherd.loop import Shepherd
 from dibs_agent.shepherd.namespaces import libc
+from dibs_agent.shepherd.reading import answer_as_user
 from dibs_agent.shepherd.site import Site
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -24,7 +25,7 @@ def main() -> None:
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    prctl, decode = libc.prctl, msgpack.Decoder(Site).decode
+    prctl, decode = libc.prctl, msgpack.Decoder(Site | None).decode
     gc.freeze()  # Keeps the pages shared with the shepherds.
 
     while True:
@@ -38,7 +39,10 @@ def main() -> None:
                 os.setsid()
                 prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
                 try:
-                    Shepherd(decode(request), listener).run()
+                    if site := decode(request):
+                        Shepherd(site, listener).run()
+                    else:
+                        answer_as_user(listener)
                 except BaseException as error:
                     sys.excepthook(type(error), error, error.__traceback__)
                 os._exit(0)

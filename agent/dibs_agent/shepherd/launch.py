@@ -8,7 +8,7 @@ from functools import lru_cache
 from msgspec import msgpack
 
 from dibs_agent.shepherd.site import Site
-from dibs_shared.link import Lease, Limits
+from dibs_shared.link import Bind, Lease
 from dibs_shared.spec import JobSpec
 from dibs_shared.text import fill, printable, to_bytes
 
@@ -27,8 +27,9 @@ def _as_bytes(variables: dict[str, str]) -> dict[bytes, bytes]:
 class Launch:
     """What the tasks of one lease have in common."""
 
-    def __init__(self, lease: Lease, environment: bytes, site: Site, limits: Limits) -> None:
-        self.limits = limits
+    def __init__(self, lease: Lease, environment: bytes, site: Site, bind: Bind) -> None:
+        self.limits = limits = bind.limits
+        self.user, self.may_be_root = bind.user, bind.may_be_root
         self.lease, self.spec = lease, _decode_spec(lease.spec)
         spec = self.spec
         self.indices, self.cwd = spec.indices, to_bytes(spec.cwd)

@@ -60,30 +60,38 @@ class Shepherd:
         self._accept()
 
     def run(self) -> None:
-        while True:
-            now = time.monotonic()
-            if self._terminated:
-                self._terminate()
-            if self._queue and (now >= self._queue[0].expires_at or not self._reusable):
-                self._give_back()
-            if not self._task:
-                if self._queue:
-                    self._start_next()
-                elif self._retiring or not self._agent:
-                    self._report()
-                    return
-            if now >= self._report_at:
-                self._report()
-            self._wait()
+        while self.act():
+            due_at = self.due_at
+            self.wait(None if due_at == math.inf else max(0.0, due_at - time.monotonic()))
 
-    def _wait(self) -> None:
+    def act(self) -> bool:
+        """Returns whether to go on living."""
+        now = time.monotonic()
+        if self._terminated:
+            self._terminate()
+        if self._queue and (now >= self._queue[0].expires_at or not self._reusable):
+            self._give_back()
+        if not self._task:
+            if self._queue:
+                self._start_next()
+            elif self._retiring or not self._agent:
+                self._report()
+                return False
+        # A start that has failed is told together with its end, so that it does not pass for one that worked.
+        if now >= self._report_at and not (self._task and self._task.finished):
+            self._report()
+        return True
+
+    @property
+    def due_at(self) -> float:
         task, due_at = self._task, self._report_at
         if task:
             due_at = 0 if task.finished else min(due_at, task.due_at)
-        if self._queue:
-            due_at = min(due_at, self._queue[0].expires_at)
-        timeout = None if due_at == math.inf else max(0.0, due_at - time.monotonic()) * 1000
-        for handle, _ in self._poll.poll(timeout):
+        return min(due_at, self._queue[0].expires_at) if self._queue else due_at
+
+    def wait(self, seconds: float | None) -> None:
+        task = self._task
+        for handle, _ in self._poll.poll(seconds and 1000 * seconds):
             if handle == self._signals:
                 os.read(handle, 4096)
                 if task and not task.finished:
@@ -108,7 +116,7 @@ class Shepherd:
             self._queue.popleft()
         assert self._bind
         if not self._launch or self._launch.lease is not lease:
-            self._launch = Launch(lease, queued.environment, self._site, self._bind.limits)
+            self._launch = Launch(lease, queued.environment, self._site, self._bind)
         task = self._task = Task(self._launch, position, self._site, self._namespaces)
         task.prepare()
         self._journal.append(link.Started(lease.id, position, task.started_at, task.output_offset))
@@ -135,6 +143,8 @@ class Shepherd:
         self._journal.rotate_if_full()
         self._task, self._watch, self._memory_kills = None, None, kills
 
+        if ended.cause == "start-failed":
+            self._give_back()  # It may be the node's fault, and the rest would fail before anyone could tell.
         now = task.started_at + ended.seconds
         if now >= self._checked_cell_at + _REPORT_SECONDS:
             self._checked_cell_at = now
@@ -238,23 +248,14 @@ class Shepherd:
     def _report(self) -> None:
         self._report_at = math.inf
         bind, journal = self._bind if self._task or self._queue else None, self._journal
-        task = self._task
-        running, disk = ((task.launch.lease.id, task.position), task.disk_used) if task else (None, 0)
         slot, limits = (bind.slot, bind.limits) if bind else (None, None)
-        self._send(
-            Status(
-                os.getpid(),
-                journal.segment,
-                journal.offset,
-                self._synced,
-                self._last_lease,
-                slot,
-                limits,
-                self._reusable,
-                running,
-                disk,
-            )
-        )
+        position = journal.segment, journal.offset, self._synced, self._last_lease
+        status = Status(os.getpid(), *position, slot, limits, self._reusable)
+        if task := self._task:
+            lease = task.launch.lease
+            status.running, status.disk, status.started_at = (lease.id, task.position), task.disk_used, task.started_at
+            status.job, status.attempt, status.user = lease.job, lease.attempt, task.launch.user
+        self._send(status)
 
     def _send(self, message: FromShepherd) -> None:
         if self._agent:

@@ -29,6 +29,10 @@ class Status(link.Message):
     reusable: bool
     running: tuple[int, int] | None = None  # A lease and a position.
     disk: int = 0
+    job: int = 0  # These four are the running task's.
+    attempt: int = 0
+    user: str = ""
+    started_at: float = 0
 
 
 ToShepherd = link.Bind | link.Recall | link.Evict | link.Watch | link.Feed | Sync | Retire

@@ -90,7 +90,8 @@ class Namespaces:
 
 def run_bridge(verb: str, pool: str, *handles: int) -> str:
     command = [sys.executable, "-P", "-m", "dibs_agent.bridge", verb, pool, *map(str, handles)]
-    done = subprocess.run(command, capture_output=True, text=True, pass_fds=handles, cwd="/")
+    # The process's own environment has the last task's PATH.
+    done = subprocess.run(command, capture_output=True, text=True, pass_fds=handles, cwd="/", env=os.environ)
     if done.returncode:
         raise OSError(errno.EIO, (done.stderr.strip().splitlines() or ["it was killed"])[-1])
     return done.stdout.strip()

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 
 from dibs_agent.layout import DISK_RESERVE
+from dibs_agent.shepherd.rights import OWN, Rights
 
 _READ_BYTES = 1 << 16
 _CHECK_EVERY_BYTES = 1 << 20
@@ -22,8 +23,11 @@ def open_for_append(path: str | bytes, flags: int, file_mode: int, folder_mode: 
 
 
 class Output:
-    def __init__(self, path: str, file: int | None = None, terminal: tuple[int, int] | None = None) -> None:
-        """`file` is the user's own --output; without it the output is kept at `path`."""
+    def __init__(
+        self, path: str, file: int | None = None, terminal: tuple[int, int] | None = None, rights: Rights = OWN
+    ) -> None:
+        """`file` is the user's own --output, and within their quota. Without it the output is kept at `path`."""
+        self._rights = rights
         self.path, self._file, self._kept = path, file, file is None
         self.written = 0
         self.problem, self._unwritten = "", b""
@@ -46,7 +50,8 @@ class Output:
     def _try_writing(self, give_up: bool) -> None:
         """A little output waits in memory while the disk is full, so that this does not kill a quiet task."""
         try:
-            self._write()
+            with self._rights.for_files():
+                self._write()
         except OSError as error:
             if give_up or error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EAGAIN):
                 self.problem = f"Its output could not be written to {self.path}: {error.strerror}."
@@ -78,6 +83,7 @@ class Output:
         if self._file is not None:
             if durable and self._kept:
                 with suppress(OSError):
+                    os.utime(self._file)  # Its age counts from the end of its task.
                     os.fdatasync(self._file)
             try:
                 os.close(self._file)

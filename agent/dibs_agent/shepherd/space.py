@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 
 from dibs_agent.cells.base import counters, descendants, read
+from dibs_agent.shepherd.rights import Rights
 from dibs_shared.link import Limits
 from dibs_shared.units import format_size
 
@@ -20,8 +21,8 @@ def scratch_path(root: str, cell: str) -> str:
     return f"{root}/scratch/{cell.removeprefix('dibs-')}"
 
 
-def volume_path(root: str, name: str) -> str:
-    return f"{root}/volumes/{os.geteuid()}/{os.path.basename(name)}"
+def volume_path(root: str, uid: int, name: str) -> str:
+    return f"{root}/volumes/{uid}/{os.path.basename(name)}"
 
 
 def size_of(top: str) -> int:
@@ -79,6 +80,9 @@ def remove_tree(top: str) -> None:
             except PermissionError:
                 os.chmod(path, 0o700)
                 os.rename(path, moved)
+            if not stat.S_ISDIR(os.lstat(moved).st_mode):  # Its owner has swapped it. Here they no longer can.
+                os.unlink(moved)
+                continue
             emptied.append(moved)
             os.chmod(moved, 0o700)
             pending += [f"{moved}/{name}" for name in os.listdir(moved)]
@@ -88,11 +92,12 @@ def remove_tree(top: str) -> None:
 
 
 class Space:
-    def __init__(self, root: str, cell: str, limits: Limits) -> None:
+    def __init__(self, root: str, cell: str, limits: Limits, rights: Rights) -> None:
+        self._rights = rights
         self._root, self._scratch = root, scratch_path(root, cell) if limits.disk else None
-        self._volumes = {name: volume_path(root, name) for name, _ in limits.volumes}
+        self._volumes = {name: volume_path(root, rights.uid, name) for name, _ in limits.volumes}
         self._limits = {
-            volume_path(root, name): (size, f"volume {name}. Delete from it, or use a bigger one")
+            volume_path(root, rights.uid, name): (size, f"volume {name}. Delete from it, or use a bigger one")
             for name, size in limits.volumes
         }
         if self._scratch:
@@ -110,12 +115,17 @@ class Space:
             if not os.path.isdir(path):
                 os.makedirs(path, 0o700)
                 self._made.append(path)
+            self._rights.hand_over(path, self._root)
             # A volume that is over its size may still be used to delete from.
             self._allowed[path] = max(size, size_of(path))
         self._written, self.due_at = _bytes_written([os.getpid()]), time.monotonic() + _LOOK_SECONDS
         variables = {f"DIBS_VOLUME_{name.upper().replace('-', '_')}": path for name, path in self._volumes.items()}
         variables |= {"TMPDIR": self._scratch} if self._scratch else {}
         return {name.encode(): os.fsencode(path) for name, path in variables.items()}
+
+    def is_in_reach(self) -> bool:
+        with self._rights.for_files():
+            return all(map(os.path.isdir, self._limits))
 
     def check(self, now: float, last_time: bool = False) -> str:
         """What is over its size, if anything. Folders are walked only if the disk has lost enough for that."""

@@ -19,6 +19,7 @@ from dibs_agent.shepherd.input import Input
 from dibs_agent.shepherd.launch import Launch, explain_spawn_failure
 from dibs_agent.shepherd.namespaces import Namespaces
 from dibs_agent.shepherd.output import Output, open_for_append
+from dibs_agent.shepherd.rights import OWN, rights_of
 from dibs_agent.shepherd.site import Site
 from dibs_agent.shepherd.space import Space
 from dibs_shared.link import Cause, Ended, Evict
@@ -33,15 +34,16 @@ _WATCH_SECONDS = 0.2
 _SLOWEST_SAMPLE_SECONDS = 10.0
 _KILL_AGAIN_SECONDS = 0.05
 _OWN_UMASK = 0o077
+_MAX_MESSAGE_LENGTH = 5000
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 class Task:
     def __init__(self, launch: Launch, position: int, site: Site, namespaces: Namespaces) -> None:
         self.launch, self.position, self._site, self._namespaces = launch, position, site, namespaces
-        limits = launch.limits
-        self._cell, self._mem = site.cell, limits.mem
-        self._space = Space(site.root, site.cell.name, limits) if limits.disk or limits.volumes else None
+        self._cell, self._mem, self._rights = site.cell, launch.limits.mem, OWN
+        self._space: Space | None = None
+        self._is_nodes_fault = False
         self._terminal: tuple[int, int] | None = None
         self._was_told = False
         self.started_at = time.monotonic()
@@ -61,13 +63,28 @@ class Task:
 
     def prepare(self) -> None:
         """All of the start that may be done twice, and so may come before the journal's record of it."""
-        launch, spec, lease = self.launch, self.launch.spec, self.launch.lease
-        root, node = self._site.root, self._site.node
+        launch, node = self.launch, self._site.node
+        try:
+            self._rights = rights_of(launch.user, launch.may_be_root)
+        except OSError as error:
+            self._fail(None, f"Node {node} cannot run it: {error.strerror}.")
+            return
         try:
             self._surround()
         except OSError as error:
             self._fail(None, f"Node {node} could not set up its space, network or GPUs: {error.strerror}.")
+            self._is_nodes_fault = not launch.limits.inside
             return
+        if self._space and not self._space.is_in_reach():
+            where = f"Scratch and volumes on node {node} are in {self._site.root}"
+            self._fail(None, f"{where}, which {launch.user} cannot reach. Its agent needs another --folder.")
+            return
+        with self._rights.for_files():  # Pipes too, or the task could not open /dev/stdout.
+            self._open_files()
+
+    def _open_files(self) -> None:
+        launch, spec, lease = self.launch, self.launch.spec, self.launch.lease
+        root, node = self._site.root, self._site.node
         try:
             os.chdir(launch.cwd)
         except OSError as error:
@@ -83,7 +100,7 @@ class Task:
                 finally:
                     os.umask(_OWN_UMASK)
                 self.output_offset = os.fstat(file).st_size
-                self.outputs.append(Output(printable(path), file))
+                self.outputs.append(Output(printable(path), file, rights=self._rights))
             elif spec.window:
                 self._terminal = os.openpty()
                 termios.tcsetwinsize(self._terminal[0], spec.window)
@@ -111,7 +128,8 @@ class Task:
             variables[b"DIBS_ADDRESS"] = self._namespaces.make_network(site.bridge).encode()
         elif limits.bridge:
             raise OSError(errno.ENETDOWN, "its agent has no bridge any more")
-        if self._space:
+        if limits.disk or limits.volumes:
+            self._space = Space(site.root, site.cell.name, limits, self._rights)
             variables |= self._space.prepare()
         if site.devices:
             self._namespaces.hide(tuple(path for uuid, path in site.devices.items() if uuid not in limits.gpus))
@@ -124,7 +142,8 @@ class Task:
             (os.POSIX_SPAWN_DUP2, self.outputs[-1].writer, 2),
         ]
         if launch.spec.takes_input and launch.lease.attempt == 1:
-            self.input = Input(self._terminal)
+            with self._rights.for_files():
+                self.input = Input(self._terminal)
             actions.append((os.POSIX_SPAWN_DUP2, self.input.reader, 0))
         if self._terminal:  # Opened by name, in the new session, it becomes the controlling terminal.
             actions.append((os.POSIX_SPAWN_OPEN, 0, os.ttyname(self._terminal[1]), os.O_RDWR, 0))
@@ -134,18 +153,21 @@ class Task:
             os.umask(launch.spec.umask)
             self._namespaces.enter_network()
             self._cell.enter()
-            self._pid = os.posix_spawnp(
-                arguments[0],
-                arguments,
-                launch.variables,
-                file_actions=actions,
-                setsid=True,
-                setsigdef=_IGNORED_BY_PYTHON,
-            )
+            with self._rights.for_spawn():
+                self._pid = os.posix_spawnp(
+                    arguments[0],
+                    arguments,
+                    launch.variables,
+                    file_actions=actions,
+                    setsid=True,
+                    setsigdef=_IGNORED_BY_PYTHON,
+                )
             if launch.limits.idle:
                 _make_idle(self._pid)
         except OSError as error:
-            self._fail(*explain_spawn_failure(error, arguments[0], self._site.node))
+            with self._rights.for_files():
+                status, message = explain_spawn_failure(error, arguments[0], self._site.node)
+            self._fail(status, message)
         finally:
             self._cell.leave()
             self._namespaces.drop_network()
@@ -170,8 +192,8 @@ class Task:
         return min(self._time_up_at, self._kill_at, self._sample_at, self._space.due_at if self._space else math.inf)
 
     def obey(self, order: Evict) -> None:
-        if order.reason == "oom":
-            self.stop("oom", order.message, signal.SIGKILL)
+        if order.reason == "oom" or order.kill:
+            self.stop("oom" if order.reason == "oom" else "evicted", order.message, signal.SIGKILL)
         elif order.reason == "gpu-idle":
             self.stop("gpu-idle", order.message)
         else:
@@ -199,6 +221,7 @@ class Task:
         with suppress(OSError):
             with open(f"{self._site.stop_file}.new", "wb") as file:
                 file.write(json.encode(notice) + b"\n")
+            self._rights.hand_over(file.name, self._site.root)
             os.replace(file.name, self._site.stop_file)
 
     def reap(self) -> None:
@@ -287,7 +310,8 @@ class Task:
             sizes[stream] = output.written
             if output.problem and not cause:
                 cause, message = "disk", output.problem
-        used = self._cpu_seconds, self._peak_mem or None, sizes[0], sizes[1]
+        used = self._cpu_seconds, self._peak_mem or None, sizes[0], sizes[1], self._is_nodes_fault
+        message = message[:_MAX_MESSAGE_LENGTH]
         return Ended(self.launch.lease.id, self.position, seconds, self._status, cause, message, *used)
 
 

@@ -9,7 +9,6 @@ from dibs.cli import display
 from dibs.cli.params import given, params_for
 from dibs.client import Client
 from dibs_shared.api import GpuInfo, NumaInfo
-from dibs_shared.errors import NotFound
 from dibs_shared.options import read_pairs
 from dibs_shared.settings import NODE_CHANGES, POLICY_OPTIONS, QUEUE_OPTIONS
 from dibs_shared.units import count_of, format_size
@@ -99,9 +98,7 @@ def show_node(name: str, as_json: bool) -> None:
     Example:
       dibs node show gpu-1
     """
-    found = next((one for one in Client().nodes() if one.name == name), None)
-    if found is None:
-        raise NotFound(f"There is no node {name!r}. `dibs nodes` lists them.")
+    found = Client().node(name)
     if as_json:
         display.print_json(found)
         return
@@ -109,8 +106,10 @@ def show_node(name: str, as_json: bool) -> None:
         {
             "node": found.name,
             "state": found.state + (f" ({found.reason})" if found.reason else ""),
+            "address": found.address,
             "enforcement": found.enforcement,
             "tasks": found.tasks,
+            "unknown tasks": ", ".join(f"job {one.job} of {one.user} ({one.cpus:g} CPUs)" for one in found.strays),
             "cpus": f"{found.cpus_requested:g} requested of {found.cpus}, on {count_of(found.sockets, 'socket')}",
             "cpus used": found.cpus_used and f"{found.cpus_used:g}, {found.cpus_used_outside:g} of it outside dibs",
             "mem": f"{format_size(found.mem_requested)} requested of {format_size(found.mem)}",

@@ -109,14 +109,15 @@ def create(name: str, size: str | None, node: str | None) -> None:
 @volume.command()
 @click.argument("name")
 @click.option("--forget", is_flag=True, help="Even if its node has gone, where its files then stay.")
-def delete(name: str, forget: bool) -> None:
+@click.option("--user", metavar="USER", help="Another's, for an admin.")
+def delete(name: str, forget: bool, user: str | None) -> None:
     """Delete a volume and all that is in it.
 
     \b
     Example:
       dibs volume delete cache
     """
-    Client().delete_volume(name, forget)
+    Client().delete_volume(name, forget, user)
 
 
 @click.command()

@@ -18,7 +18,11 @@ COMMANDS = {
     "admin": ("queue", "node", "policy"),
     "machine": ("top", "volume", "doctor"),
     "simulating": ("simulate",),
-    "services": ("up", "down", "coordinator", "agent"),
+    "personal": ("up", "down"),
+    "access": ("login", "logout", "token"),
+    "installing": ("install",),
+    "backups": ("backup", "restore"),
+    "services": ("coordinator", "agent"),
 }
 
 

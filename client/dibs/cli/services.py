@@ -1,10 +1,7 @@
-"""Commands that start and stop the cluster. The only place where the client reaches the other packages."""
+"""`dibs coordinator` and `dibs agent`."""
 
-import itertools
 import logging
 import os
-import re
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -13,142 +10,115 @@ from typing import Any
 
 import click
 
+from dibs import systemd
 from dibs.cli.main import complain
-from dibs.cli.params import params_for
-from dibs.client import Client
+from dibs.cli.params import given, params_for
+from dibs.cli.personal import personal_home
 from dibs.personal import lifecycle, locks
-from dibs.personal.home import SOCKET_NAME, Home
+from dibs.personal.home import Home
 from dibs.personal.keeper import GAVE_UP
-from dibs_shared import api
-from dibs_shared.errors import BadInput, Conflict, DibsError, StoreFailure, Unreachable
-from dibs_shared.options import flag_of
-from dibs_shared.services import AGENT_OPTIONS, AgentSettings
-from dibs_shared.units import count_of, format_size
+from dibs_shared.errors import Conflict, DibsError, Unreachable
+from dibs_shared.options import Options
+from dibs_shared.services import AGENT_OPTIONS, COORDINATOR_OPTIONS, AgentSettings, CoordinatorSettings
+from dibs_shared.tokens import parse_token
+
+# Unlike root's home, it is where users can reach their scratch space.
+ROOT_AGENTS_FOLDER = "/var/lib/dibs-agent"
+config_option = click.option("--config", metavar="FILE", help="Options as YAML. Those given here override it.")
 
 
-def _personal_home() -> Home:
-    if os.environ.get("DIBS_URL"):
-        raise BadInput("DIBS_URL names another cluster, and this command is for a personal one. Unset it.")
-    return Home()
+def _settings(options: Options, file: str | None, flags: dict[str, Any]) -> dict[str, Any]:
+    if file is None:
+        return options.read_all(given(flags))
+    from dibs import configfile
+
+    return configfile.read(file, options) | options.read_all(given(flags))
 
 
-@click.command()
-def up(**options: Any) -> None:
-    """Start a personal cluster on this machine, in the background.
-
-    \b
-    Example:
-      dibs up --keep-cpus 2 --keep-mem 4G
-    """
-    home = _personal_home()
-    words = [word for name, value in AGENT_OPTIONS.read_all(options).items() for word in (flag_of(name), str(value))]
-    if words and lifecycle.is_kept(home) and not set(words) <= set(Path(home.wanted).read_text().split()):
-        raise Conflict("The cluster is up already, with other options. Run `dibs down` first.")
-    lifecycle.up(home, agent_words=words)
-    for node in Client().nodes():
-        has = f"{count_of(node.cpus, 'CPU')}, {format_size(node.mem)}, {node.enforcement}"
-        complain(f"Node {node.name} is {node.state}: {has}.")
-    if notice := Path(home.notice).read_text():
-        complain(notice)
-
-
-@click.command()
-@click.option("--force", is_flag=True, help="Cancel the running tasks first.")
-def down(force: bool) -> None:
-    """Stop the personal cluster. Waiting jobs are kept for the next start.
-
-    \b
-    Example:
-      dibs down --force
-    """
-    home, client = _personal_home(), Client()
-    home.check_owner()
-    if not os.path.exists(home.wanted) and locks.holder(home.lock("coordinator")) is None:
-        complain(f"No cluster is up in {home.path}.")
-        return
-    try:
-        # The pause lapses by itself, so it is asked for until nothing runs.
-        for look in itertools.count():
-            if not (running := client.transport.call("POST", "/v1/shutdown", api.Ids, api.Shutdown(force)).ids):
-                break
-            if not any(node.tasks for node in client.nodes() if node.state != "silent") and not _agent_due(home):
-                break
-            if look == 20:
-                complain(f"Waiting for {count_of(len(running), 'job')} to stop, at most for the grace.")
-            time.sleep(0.05)
-    except (Unreachable, StoreFailure) as error:
-        if not force:
-            raise Conflict(f"{error} `dibs down --force` stops the cluster regardless.") from None
-        complain("The running tasks, if any, could not be cancelled, and go on.")
-    lifecycle.stop(home)
-
-
-def _agent_due(home: Home) -> bool:
-    """Whether the keeper is about to bring back an agent that can stop its tasks."""
-    health = lifecycle.health(home)
-    return lifecycle.is_kept(home) and not (health and health.nodes_up)
-
-
-def _serve(home: Home, lock: str, what: str, serve: Callable[[], None]) -> int:
-    logging.basicConfig(format=f"%(asctime)s {what}: %(message)s")
+def _begin(what: str, lock: str, where: str) -> None:
+    stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
+    logging.basicConfig(format=f"{stamp}{what}: %(message)s")
     for package in ("dibs_agent", "dibs_coordinator"):
         logging.getLogger(package).setLevel(logging.INFO)
-    os.umask(0o077)
-    home.create()
-    if not locks.take(home.lock(lock)):
-        holder = locks.holder(home.lock(lock))
-        raise Conflict(f"The {what} of {home.path} is already running on {os.uname().nodename}, as process {holder}.")
+    if not locks.take(lock):
+        raise Conflict(
+            f"The {what} of {where} is already running on {os.uname().nodename}, as process {locks.holder(lock)}."
+        )
+
+
+def _serve(home: Home | None, serve: Callable[[], None]) -> int:
     try:
-        lifecycle.claim(home)
+        if home:
+            lifecycle.claim(home)
         serve()
     except DibsError as error:
         complain(str(error))
-        with suppress(OSError):
-            Path(home.last_error).write_text(str(error))
+        if isinstance(error, Unreachable):  # Worth another try.
+            return error.exit_status
+        if home:
+            with suppress(OSError):
+                Path(home.last_error).write_text(str(error))
         return GAVE_UP
     return 0
 
 
-@click.command()
-@click.option("--seed", type=int, default=0, help="For breaking ties between nodes. Default 0.")
-def coordinator(seed: int) -> int:
-    """Run the coordinator in the foreground.
+@click.command(params=params_for(COORDINATOR_OPTIONS, COORDINATOR_OPTIONS))
+@config_option
+def coordinator(config: str | None, **flags: Any) -> int:
+    """Run the coordinator in the foreground. Its files are in DIBS_HOME.
 
     \b
     Example:
-      DIBS_HOME=/srv/dibs dibs coordinator
+      DIBS_HOME=/srv/dibs dibs coordinator --listen 0.0.0.0:7464
     """
     from dibs_coordinator.service import supervisor
 
-    home = _personal_home()
-    serve = partial(supervisor.run, Path(home.folder), SOCKET_NAME, seed)
+    home = personal_home()
+    os.umask(0o077)
+    home.create()
+    _begin("coordinator", home.lock("coordinator"), home.path)
+    file = config or (home.settings if os.path.exists(home.settings) else None)
+    COORDINATOR_OPTIONS.read_all(given(flags))
+
+    def serve() -> None:
+        settings = CoordinatorSettings(**_settings(COORDINATOR_OPTIONS, file, flags))
+        systemd.notify_while(partial(lifecycle.health, home))
+        supervisor.run(Path(home.socket), settings)
+
     # Ray's exit handlers would spend seconds calling the processes that are gone.
-    os._exit(_serve(home, "coordinator", "coordinator", serve))
+    os._exit(_serve(home, serve))
 
 
-@click.command()
-@click.option("--name", metavar="NAME", help="The node's name. Default: the host's.")
-def agent(name: str | None, **options: Any) -> int:
+@click.command(params=params_for(AGENT_OPTIONS, AGENT_OPTIONS))
+@click.option("--join", metavar="TOKEN", help="From `dibs token create --node`. Without it: this machine's cluster.")
+@config_option
+def agent(join: str | None, config: str | None, **flags: Any) -> int:
     """Run an agent in the foreground. Its tasks outlive it.
 
     \b
-    Example:
+    Examples:
+      dibs agent --join dibs1_lKRqb2lu...
       dibs agent --name upper --cpus 8-15
     """
-    from dibs_agent import uplink
+    from dibs_agent import joining, uplink
 
-    if name is not None and not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,62}", name, re.ASCII):
-        raise BadInput("--name: use up to 63 letters, digits, dots, dashes and underscores.")
-    home = _personal_home()
-    folder = Path(home.agent_folder(name))
-    settings = AgentSettings(**AGENT_OPTIONS.read_all(options))
-
-    def serve() -> None:
-        folder.mkdir(exist_ok=True)
-        uplink.run(folder, Path(home.socket), name, settings)
-
-    return _serve(home, folder.name, "agent", serve)
-
-
-for _command in (up, agent):
-    _command.params += params_for(AGENT_OPTIONS, AGENT_OPTIONS)
+    settings, token = AgentSettings(**_settings(AGENT_OPTIONS, config, flags)), parse_token(join) if join else None
+    if token and token.kind == "join":
+        settings.name = settings.name or token.name or None
+    os.umask(0o077)
+    if token and not (settings.folder or os.geteuid() or os.environ.get("DIBS_HOME")):
+        settings.folder = ROOT_AGENTS_FOLDER + f"-{settings.name}" * bool(settings.name)
+    home = Home() if token or settings.folder else personal_home()
+    if settings.folder:
+        folder = Path(os.path.realpath(settings.folder))
+        lock = f"{folder}/agent.lock"
+    else:
+        home.create()
+        folder = Path(home.agent_folder(settings.name, joined=bool(token)))
+        lock = home.lock(folder.name)
+    folder.mkdir(exist_ok=True)
+    _begin("agent", lock, settings.folder or home.path)
+    if token:
+        joining.join(folder, settings.name, token)
+    serve = partial(uplink.run, folder, Path(home.socket), settings, systemd.notify_alive)
+    return _serve(None if token or settings.folder else home, serve)

@@ -5,7 +5,6 @@ import stat
 
 from dibs_shared.errors import BadInput, Denied
 
-SOCKET_NAME = "api.sock"
 LOCAL_DISK = "/var/tmp"
 # SQLite's write-ahead log, locks and sockets are unsafe on these, or reach other hosts.
 _SHARED_FILE_SYSTEMS = (
@@ -23,17 +22,19 @@ class Home:
         self._private = f"{LOCAL_DISK}/dibs-{os.geteuid()}" if self.is_shared else f"{self.path}/cluster"
         # Each host has its own /var/tmp, and so its own cluster.
         self.folder = self._private + self.path if self.is_shared else self._private
-        self.socket = f"{self.folder}/{SOCKET_NAME}"
+        self.socket = f"{self.folder}/api.sock"
         self.log = f"{self.folder}/cluster.log"
         self.wanted = f"{self.folder}/wanted"  # Exists from `up` until `down`, and holds the agent's options.
+        self.settings = f"{self.folder}/coordinator.yaml"
         self.notice = f"{self.folder}/notice"  # What `submit` should warn of.
         self.last_error = f"{self.folder}/error"  # Why a service gave up.
 
     def lock(self, name: str) -> str:
         return f"{self.folder}/{name}.lock"
 
-    def agent_folder(self, name: str | None) -> str:
-        return f"{self.folder}/agent-{name}" if name else f"{self.folder}/agent"
+    def agent_folder(self, name: str | None, joined: bool = False) -> str:
+        """A node of another cluster has one apart from this cluster's own."""
+        return f"{self.folder}/{'node' if joined else 'agent'}{f'-{name}' * bool(name)}"
 
     def create(self) -> None:
         try:

@@ -1,6 +1,5 @@
 """Starting and stopping a personal cluster."""
 
-import fcntl
 import os
 import signal
 import socket
@@ -24,7 +23,7 @@ START_SECONDS = 180
 
 def health(home: Home) -> Health | None:
     try:
-        status, body = Connection(home.socket, os.geteuid()).exchange("GET", "/healthz", b"", "", 5)
+        status, body = Connection.local(home.socket, os.geteuid()).exchange("GET", "/healthz", b"", "", 5)
     except OSError:
         return None
     return msgpack.decode(body, type=Health) if status == 200 else None
@@ -54,8 +53,7 @@ def up(home: Home, announcement: str = "", agent_words: list[str] | None = None)
     home.create()
     keeper = None
     try:
-        with open(home.lock("start"), "w") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
+        with locks.held(home.lock("start")):
             if not is_kept(home):
                 claim(home)
                 if announcement:
@@ -121,8 +119,10 @@ def claim(home: Home) -> None:
         record.write_text(f"{name} {machine}")
 
 
-def stop(home: Home) -> None:
-    Path(home.wanted).unlink(missing_ok=True)
+def stop(home: Home, for_good: bool = True) -> None:
+    """Tasks go on. Unless it is for good, the next command brings the cluster back."""
+    if for_good:
+        Path(home.wanted).unlink(missing_ok=True)
     for lock in map(home.lock, ("keeper", "agent", "coordinator")):
         if pid := locks.holder(lock):
             with suppress(ProcessLookupError):

@@ -3,6 +3,8 @@
 import fcntl
 import os
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _FLOCK = "hhqqi"
 
@@ -16,6 +18,14 @@ def take(path: str) -> bool:
         os.close(handle)
         return False
     return True
+
+
+@contextmanager
+def held(path: str) -> Iterator[None]:
+    """Waits for its turn."""
+    with open(path, "w") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        yield
 
 
 def holder(path: str) -> int | None:

@@ -1,154 +1,178 @@
-"""The coordinator's end of each agent's WebSocket."""
+"""The coordinator's half of the link. Whether an agent is connected here or to a gateway makes no difference."""
 
 import asyncio
 import itertools
 import logging
 from collections.abc import Callable
 
-from aiohttp import WSMsgType, web
-from msgspec import DecodeError, msgpack
+from aiohttp import web
+from msgspec import DecodeError, msgpack, structs
 
 from dibs_coordinator.core import events
 from dibs_coordinator.core.model import Node
+from dibs_coordinator.gateway.http import Call
+from dibs_coordinator.gateway.wires import SocketWire, Wire
+from dibs_coordinator.service.access import Caller
 from dibs_coordinator.service.coordinator import Coordinator
-from dibs_shared import link
-from dibs_shared.errors import Conflict, DibsError, Unreachable
+from dibs_shared import VERSION, link
+from dibs_shared.errors import BadInput, Conflict, Denied, DibsError, Unreachable
+from dibs_shared.services import check_node_name
+from dibs_shared.units import parse_duration
 
 log = logging.getLogger(__name__)
 
-HEARTBEAT_SECONDS = 20
-_MAX_MESSAGE_BYTES = 32 << 20
-_decode = msgpack.Decoder(link.FromAgent).decode
-
-
-class AgentLink:
-    def __init__(self, socket: web.WebSocketResponse) -> None:
-        self.name = ""
-        self.questions: dict[int, asyncio.Future[link.Answer]] = {}
-        self._socket = socket
-        self._outbox: asyncio.Queue[link.FromCoordinator] = asyncio.Queue()
-        self.writer = asyncio.create_task(self._write())
-
-    def send(self, message: link.FromCoordinator) -> None:
-        self._outbox.put_nowait(message)
-
-    def drop(self, reason: str) -> None:
-        self.send(link.Refusal(reason, final=False))
-
-    async def _write(self) -> None:
-        try:
-            while True:
-                message = await self._outbox.get()
-                await self._socket.send_bytes(msgpack.encode(message))
-                if isinstance(message, link.Refusal):
-                    break
-        except ConnectionError:
-            pass
-        await self._socket.close()
+# Past this, nodes measure less often, so that a larger cluster costs the coordinator no more.
+USAGE_REPORTS_PER_SECOND = 1000
+_decode, _encode = msgpack.Decoder(link.FromAgent).decode, msgpack.Encoder().encode
+_decode_greeting, _decode_hello = msgpack.Decoder(link.Greeting).decode, msgpack.Decoder(link.Hello).decode
 
 
 class Agents:
     def __init__(self, coordinator: Coordinator) -> None:
-        self._coordinator = coordinator
+        self.coordinator, kept = coordinator, coordinator.settings.keep_logs or coordinator.settings.keep_history
+        self.terms = link.Terms(keep_logs_seconds=parse_duration(kept) if kept else None)
+        self.own_host: Callable[[], str] = lambda: "127.0.0.1"
         self._numbers = itertools.count(1)
 
-    def link_to(self, node: str) -> AgentLink | None:
-        found = self._coordinator.links.get(node)
-        return found if isinstance(found, AgentLink) else None
+    def link_to(self, node: str) -> "Session | None":
+        found = self.coordinator.links.get(node)
+        return found if isinstance(found, Session) else None
+
+    def set_terms(self, terms: link.Terms) -> None:
+        self.terms = terms
+        for session in self.coordinator.links.values():
+            self.coordinator.send_after_commit(session, terms)  # Behind any welcome that is due.
 
     async def ask(self, node: str, question: Callable[[int], link.Read | link.Feed | link.DeleteVolume]) -> link.Answer:
-        agent = self.link_to(node)
-        if agent is None:
+        session = self.link_to(node)
+        if session is None:
             raise _silent(node)
         number = next(self._numbers)
-        answer = agent.questions[number] = asyncio.Future[link.Answer]()
+        answer = session.questions[number] = asyncio.Future[link.Answer]()
         try:
-            agent.send(question(number))
+            session.send(question(number))
             return await answer
         finally:
-            del agent.questions[number]
+            del session.questions[number]
 
-    async def serve(self, request: web.Request) -> web.WebSocketResponse:
-        socket = web.WebSocketResponse(heartbeat=HEARTBEAT_SECONDS, max_msg_size=_MAX_MESSAGE_BYTES, compress=False)
-        await socket.prepare(request)
-        agent = AgentLink(socket)
+    async def serve(self, call: Call) -> web.StreamResponse:
+        wire = await SocketWire.accept(call.request)
+        session = Session(self, wire, call.caller, call.request.remote or "")
         try:
-            async for frame in socket:
-                if frame.type is not WSMsgType.BINARY:
-                    break
-                try:
-                    if not agent.name:
-                        self._greet(agent, frame.data)
-                    elif self.link_to(agent.name) is agent:
-                        self._receive(agent, _decode(frame.data))
-                except (Conflict, DecodeError) as error:
-                    agent.send(link.Refusal(str(error)))
-                except DibsError as error:
-                    agent.drop(str(error))
+            async for data in wire:
+                session.receive(data)
         finally:
-            agent.writer.cancel()
-            self._part(agent)
-        return socket
+            session.end()
+        return wire.response
 
-    def _greet(self, agent: AgentLink, data: bytes) -> None:
-        coordinator = self._coordinator
-        if (version := msgpack.decode(data, type=link.Greeting).version) != link.LINK_VERSION:
-            raise Conflict(
-                f"This agent speaks version {version} of the link and the coordinator {link.LINK_VERSION}. "
-                "Install the same dibs on both."
-            )
-        hello = msgpack.decode(data, type=link.Hello)
-        _check(hello.hardware)
-        if hello.cluster not in (None, coordinator.store.cluster_id):
-            raise Conflict("This agent's journal belongs to another cluster. Give the agent another --name.")
-        if older := self.link_to(hello.name):
+
+class Session:
+    """One connection of one agent."""
+
+    def __init__(self, agents: Agents, wire: Wire, caller: Caller, host: str) -> None:
+        self._agents, self._coordinator, self._wire, self._caller = agents, agents.coordinator, wire, caller
+        self._host, self._is_over = host.removeprefix("::ffff:"), False
+        self.name = ""
+        self.questions: dict[int, asyncio.Future[link.Answer]] = {}
+
+    def send(self, message: link.FromCoordinator) -> None:
+        if not self._is_over:
+            self._wire.send(_encode(message))
+
+    def drop(self, reason: str, final: bool = False) -> None:
+        if not self._is_over:
+            self.send(link.Refusal(reason, final))
+            self._wire.close()
+            self.end()
+
+    def end(self) -> None:
+        self._is_over = True
+        for question in self.questions.values():
+            if not question.done():
+                question.set_exception(_silent(self.name))
+        if self._agents.link_to(self.name) is self:
+            del self._coordinator.links[self.name]
+            self._coordinator.apply(events.NodeSilent(self.name))
+            log.warning("Node %s has gone silent", self.name)
+
+    def receive(self, data: bytes) -> None:
+        try:
+            if self._is_over:
+                pass
+            elif self.name:
+                self._obey(_decode(data))
+            elif (version := _decode_greeting(data).version) == link.LINK_VERSION:
+                self._greet(_decode_hello(data))
+            else:  # Not final: it may be the coordinator that is about to be upgraded.
+                self.drop(
+                    f"This agent speaks version {version} of the link, and the coordinator, dibs {VERSION}, "
+                    f"version {link.LINK_VERSION}. Install the same dibs on both. Tasks go on meanwhile."
+                )
+        except (DecodeError, UnicodeError, RecursionError) as error:
+            log.warning("Node %s sent a bad message: %.300s", self.name or self._host, error)
+            self.drop(f"A message was not valid: {error!s:.300}.")
+        except DibsError as error:
+            self.drop(str(error), final=isinstance(error, BadInput | Conflict | Denied))
+
+    def _greet(self, hello: link.Hello) -> None:
+        coordinator, agents, name = self._coordinator, self._agents, hello.name
+        self._check_identity(hello)
+        hardware = self._checked(hello.hardware)
+        if older := agents.link_to(name):
             nodes = coordinator.cluster.nodes
-            if nodes.hosts[nodes.rows[hello.name]].record.journal != hello.journal:
-                raise Conflict(f"Another agent is connected as {hello.name}. Give this one another --name.")
+            if nodes.hosts[nodes.rows[name]].record.journal != hello.journal:
+                raise Conflict(f"Another agent is connected as {name}. Give this one another --name.")
             older.drop("The agent has connected again.")
-            del coordinator.links[hello.name]
         # Leases granted before this hello must be behind the mark in the welcome, and not be sent.
-        coordinator.flush()
-        coordinator.apply(events.NodeConnected(Node(hello.name, hello.journal, hello.boot, hello.hardware)))
-        coordinator.apply(events.NodeMeasured(hello.name, link.Measured(hello.usage)))
-        agent.name, coordinator.links[hello.name] = hello.name, agent
-        coordinator.send_after_commit(
-            agent, link.Welcome(coordinator.store.cluster_id, coordinator.cluster.last_id, link.Terms())
-        )
-        log.info("Node %s connected", agent.name)
+        if any(slot.node == name for slot, _ in coordinator.cluster.effects.binds.values()):
+            coordinator.flush()
+        cluster = coordinator.cluster
+        strays = [id for id in hello.running if id not in cluster.leases]
+        coordinator.apply(events.NodeConnected(Node(name, hello.journal, hello.boot, hardware), bool(strays)))
+        coordinator.apply(events.NodeMeasured(name, link.Measured(hello.usage)))
+        interval = max(link.USAGE_SECONDS, len(cluster.nodes.hosts) // USAGE_REPORTS_PER_SECOND)
+        if interval != agents.terms.usage_seconds:
+            agents.set_terms(structs.replace(agents.terms, usage_seconds=interval))
+        self.name, coordinator.links[name] = name, self
+        welcome = link.Welcome(coordinator.store.cluster_id, cluster.last_id, agents.terms, strays)
+        coordinator.send_after_commit(self, welcome)
+        log.info("Node %s connected%s", name, f" from {self._host}" * bool(self._host))
 
-    def _receive(self, agent: AgentLink, message: link.FromAgent) -> None:
+    def _check_identity(self, hello: link.Hello) -> None:
+        store, caller = self._coordinator.store, self._caller
+        check_node_name(hello.name)
+        credential = store.one("SELECT id FROM tokens WHERE kind = 'node' AND name = ?", hello.name)
+        if credential != caller.token:
+            raise Denied(f"This agent's credential is not that of node {hello.name}. Give it another --name.")
+        if hello.cluster not in (None, store.cluster_id):
+            raise Conflict("This agent's journal belongs to another cluster. Give the agent another --name.")
+
+    def _checked(self, hardware: link.Hardware) -> link.Hardware:
+        cpus, cores = sorted(hardware.cpus), [core for numa in hardware.numa for core in numa.cores]
+        is_whole = not hardware.numa or (all(cores) and sorted(cpu for core in cores for cpu in core) == cpus)
+        names = cpus, [gpu.uuid for gpu in hardware.gpus], [numa.id for numa in hardware.numa]
+        if not (cpus and hardware.mem and is_whole) or any(len(set(ids)) < len(ids) for ids in names):
+            raise Conflict("The agent reports no CPUs, no memory, a part twice, or cores that are not its CPUs.")
+        is_here = self._host in ("", "::1") or self._host.startswith("127.")
+        address = hardware.address or (self._agents.own_host() if is_here else self._host)
+        return structs.replace(hardware, address=address)
+
+    def _obey(self, message: link.FromAgent) -> None:
         coordinator = self._coordinator
         if isinstance(message, link.Reports):
-            coordinator.apply(events.NodeReported(agent.name, message))
-            coordinator.send_after_commit(agent, link.Acknowledged(message.number))
-        elif isinstance(message, link.Settled):
-            coordinator.apply(events.NodeSettled(agent.name, message))
+            coordinator.apply(events.NodeReported(self.name, message))
+            coordinator.send_after_commit(self, link.Acknowledged(message.number))
         elif isinstance(message, link.Measured):
-            if message.hardware:
-                _check(message.hardware)
-            coordinator.apply(events.NodeMeasured(agent.name, message))
+            message.hardware = message.hardware and self._checked(message.hardware)
+            coordinator.apply(events.NodeMeasured(self.name, message))
+        elif isinstance(message, link.Settled):
+            coordinator.apply(events.NodeSettled(self.name, message))
         elif isinstance(message, link.Grew):
             coordinator.wake(message.job)
         elif isinstance(message, link.Answer):
-            question = agent.questions.get(message.request)
+            question = self.questions.get(message.request)
             if question and not question.done():
                 question.set_result(message)
-
-    def _part(self, agent: AgentLink) -> None:
-        for question in agent.questions.values():
-            if not question.done():
-                question.set_exception(_silent(agent.name))
-        if self.link_to(agent.name) is agent:
-            del self._coordinator.links[agent.name]
-            self._coordinator.apply(events.NodeSilent(agent.name))
-            log.warning("Node %s has gone silent", agent.name)
-
-
-def _check(hardware: link.Hardware) -> None:
-    in_cores = sorted(cpu for numa in hardware.numa for core in numa.cores for cpu in core)
-    if not hardware.cpus or hardware.mem <= 0 or in_cores not in ([], sorted(hardware.cpus)):
-        raise Conflict("The agent reports no CPUs, no memory, or cores that are not its CPUs.")
 
 
 def _silent(node: str) -> Unreachable:

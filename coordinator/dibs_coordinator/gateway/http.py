@@ -1,50 +1,99 @@
-"""What every route shares: who is calling, JSON or msgpack, and the one shape of an error."""
+"""What every route shares: bodies of JSON or msgpack within their limits, and the one shape of an error."""
 
-import os
-import pwd
-import socket
-import struct
-from functools import cache
-from typing import TypeVar
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from aiohttp import web
-from aiohttp.typedefs import Handler
+from aiohttp.typedefs import Handler, Middleware
 
-from dibs_shared.api import Problem
-from dibs_shared.errors import BadInput, Denied, DibsError
+from dibs_coordinator.gateway.budgets import Budget
+from dibs_coordinator.service.access import Caller
+from dibs_shared import VERSION, api
+from dibs_shared.errors import BadInput, Busy, DibsError, TooLarge
 
 MSGPACK = "application/msgpack"
+MAX_BODY_BYTES = 16 << 20
+MAX_USERS_SUBMISSION_BYTES = 64 << 20
+_SMALL_BYTES = 64 << 10
+_PAUSE_SECONDS, _SLOWEST_BYTES_PER_SECOND = 10, 64 << 10
+# msgpack tells a list's length before its items. JSON does not, and a job is many times larger than its text.
+_MAX_JSON_OBJECTS = 1_000_000
 Body = TypeVar("Body")
 
 
-@cache
-def _name_of(uid: int) -> str:
+class Call(NamedTuple):
+    request: web.Request
+    caller: Caller
+    budget: Budget
+
+    def part(self, name: str) -> str:
+        """Of the path."""
+        return self.request.match_info.get(name, "")
+
+    async def read(self, kind: type[Body]) -> Body:
+        request, limit = self.request, MAX_BODY_BYTES if self.caller.kind == "user" else _SMALL_BYTES
+        if kind is api.Submission:
+            limit = api.MAX_REQUEST_BYTES if self.caller.is_admin else MAX_USERS_SUBMISSION_BYTES
+        length = request.content_length
+        _check_size(length or 0, limit)
+        if request.content.is_eof():
+            return self._decode(request.content.read_nowait(), kind)
+        if length and length <= _SMALL_BYTES:
+            return self._decode(await _receive(request, limit), kind)
+        async with self.budget.big_bodies:
+            if not self.caller.is_admin:
+                self.budget.check()
+            return self._decode(await _receive(request, limit), kind)
+
+    def _decode(self, body: bytes | bytearray, kind: type[Body]) -> Body:
+        try:
+            if self.request.headers.get("Content-Type") == MSGPACK:
+                return msgspec.msgpack.decode(body, type=kind)
+            if len(body) > _MAX_JSON_OBJECTS and body.count(b"{") > _MAX_JSON_OBJECTS:
+                raise TooLarge(f"The body has over {_MAX_JSON_OBJECTS:,} braces, which is the limit. Split it.")
+            return msgspec.json.decode(body or b"{}", type=kind)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            why = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)[:300]
+            raise BadInput(f"The request's body is not valid: {why}. {_advice(self.request)}") from None
+
+    def reply(self, body: object) -> web.Response:
+        return reply(self.request, body)
+
+
+def bearer(request: web.Request) -> str:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    return token if scheme.lower() == "bearer" else ""
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise TooLarge(f"The request is over the limit of {limit / (1 << 20):.3g} MiB. Split it.")
+
+
+async def _receive(request: web.Request, limit: int) -> bytearray:
+    body, loop = bytearray(), asyncio.get_running_loop()
+    began = loop.time()
     try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
+        async with asyncio.timeout(_PAUSE_SECONDS) as deadline:
+            while chunk := await request.content.readany():
+                body += chunk
+                _check_size(len(body), limit)
+                deadline.reschedule(_PAUSE_SECONDS + min(loop.time(), began + len(body) / _SLOWEST_BYTES_PER_SECOND))
+    except TimeoutError:
+        raise Busy(f"The body came too slowly. The limits are 64 KiB/s, and pauses of {_PAUSE_SECONDS} s.") from None
+    except (ConnectionError, web.RequestPayloadError):
+        raise BadInput("The request's body was cut short.") from None
+    return body
 
 
-def caller(request: web.Request) -> str:
-    connection = request.get_extra_info("socket")
-    if connection is None:
-        raise Denied("The caller has hung up.")
-    _, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    if uid != os.geteuid():
-        owner = _name_of(os.geteuid())
-        raise Denied(f"This is the personal cluster of {owner}. Unset DIBS_HOME and DIBS_URL to use your own.")
-    return _name_of(uid)
-
-
-async def read(request: web.Request, kind: type[Body]) -> Body:
-    body = await request.read()
-    try:
-        if request.headers.get("Content-Type") == MSGPACK:
-            return msgspec.msgpack.decode(body, type=kind)
-        return msgspec.json.decode(body or b"{}", type=kind)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise BadInput(f"The request's body is not valid: {error}. docs/api.md describes it.") from None
+def _advice(request: web.Request) -> str:
+    name, _, version = request.headers.get("User-Agent", "").partition("/")
+    if name == "dibs" and version != VERSION:
+        return f"This client is dibs {version[:20]} and the coordinator {VERSION}; install the same on both."
+    return "docs/api.md describes the API."
 
 
 def reply(request: web.Request, body: object, status: int = 200) -> web.Response:
@@ -53,12 +102,26 @@ def reply(request: web.Request, body: object, status: int = 200) -> web.Response
     return web.Response(body=msgspec.json.encode(body), status=status, content_type="application/json")
 
 
-@web.middleware
-async def answer_errors_and_check_caller(request: web.Request, handler: Handler) -> web.StreamResponse:
-    try:
-        caller(request)
-        return await handler(request)
-    except DibsError as error:
-        return reply(request, Problem(type(error).__name__, str(error)), error.http_status)
-    except web.HTTPClientError as error:
-        return reply(request, Problem("BadInput", f"{request.method} {request.path}: {error.text}"), error.status)
+def answer_errors(store_failure: Callable[[sqlite3.Error], DibsError] | None = None) -> Middleware:
+    def refuse(request: web.Request, name: str, message: str, status: int) -> web.Response:
+        text = message.encode(errors="backslashreplace").decode()
+        response = reply(request, api.Problem(name, text), status)
+        if status == 401 or not request.content.is_eof():
+            response.force_close()
+        return response
+
+    @web.middleware
+    async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            return await handler(request)
+        except web.HTTPClientError as error:
+            message = f"{request.method} {request.path[:200]}: {error.reason}. {_advice(request)}"
+            return refuse(request, "BadInput", message, error.status)
+        except DibsError as error:
+            failure = error
+        except sqlite3.DatabaseError as error:
+            assert store_failure
+            failure = store_failure(error)
+        return refuse(request, type(failure).__name__, str(failure), failure.http_status)
+
+    return middleware

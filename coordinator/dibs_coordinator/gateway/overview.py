@@ -6,7 +6,7 @@ from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.model import Slot
 from dibs_coordinator.core.queues import Queue, amounts_of
 from dibs_coordinator.core.volumes import exists, users_of
-from dibs_shared.api import GpuInfo, NodeInfo, NumaInfo, QueueInfo, VolumeInfo
+from dibs_shared.api import GpuInfo, NodeInfo, NumaInfo, QueueInfo, StrayInfo, VolumeInfo
 from dibs_shared.link import Gpu, NumaNode, Usage
 from dibs_shared.units import plain_amount
 
@@ -20,44 +20,43 @@ def _plain(amounts: Mapping[str, float], with_zeros: bool = True) -> dict[str, f
     return {name: plain_amount(name, round(amount)) for name, amount in sorted(amounts.items()) if amount or with_zeros}
 
 
-def nodes(cluster: Cluster) -> list[NodeInfo]:
-    shown = []
-    for name, row in sorted(cluster.nodes.rows.items()):
-        host = cluster.nodes.hosts[row]
-        hardware, settings, usage = host.record.hardware, host.record.settings, host.usage
-        state = (cluster.nodes.refusal(host) or "up").removeprefix("node-")
-        slots = [slot for slot in host.slots.values() if slot.deferred is None]
-        shapes = [slot.ask.shape for slot in slots]
-        shown.append(
-            NodeInfo(
-                name=name,
-                state="draining" if state == "drained" and host.slots else state,
-                reason=settings.drained or None,
-                enforcement=hardware.enforcement,
-                cpus=len(hardware.cpus),
-                cpus_requested=sum(slot.limits.millicpus for slot in slots) / 1000,
-                cpus_used=sum(usage.cpu_percent) / 100 if usage else None,
-                cpus_used_outside=usage.outside_millicpus / 1000 if usage else None,
-                cpu_percent=dict(zip(hardware.cpus, usage.cpu_percent if usage else (), strict=False)),
-                disk_requested=host.volumes + sum(slot.limits.disk for slot in slots),
-                sockets=hardware.sockets,
-                numa=[_numa(numa, slots, usage) for numa in hardware.numa],
-                cards=[_card(gpu, slots, usage) for gpu in hardware.gpus],
-                addresses=hardware.addresses,
-                mem=hardware.mem,
-                mem_requested=sum(shape.mem for shape in shapes),
-                mem_available=usage.mem_available if usage else None,
-                disk=hardware.disk,
-                disk_free=usage.disk_free if usage else None,
-                tasks=len(shapes),
-                gpus=len(hardware.gpus),
-                gpus_requested=sum(shape.milligpus for shape in shapes) / 1000,
-                labels=settings.labels,
-                taints=settings.taints,
-                resources=_plain(amounts_of(settings.resources)),
-            )
-        )
-    return shown
+def node(cluster: Cluster, name: str) -> NodeInfo:
+    host = cluster.nodes.hosts[cluster.nodes.rows[name]]
+    hardware, settings, usage = host.record.hardware, host.record.settings, host.usage
+    state = (cluster.nodes.refusal(host) or "up").removeprefix("node-")
+    slots = [slot for slot in host.slots.values() if slot.deferred is None]
+    shapes = [slot.ask.shape for slot in slots]
+    return NodeInfo(
+        name=name,
+        state="draining" if state == "drained" and host.slots else state,
+        reason=settings.drained or None,
+        enforcement=hardware.enforcement,
+        cpus=len(hardware.cpus),
+        cpus_requested=sum(slot.limits.millicpus for slot in slots) / 1000,
+        cpus_used=sum(usage.cpu_percent) / 100 if usage else None,
+        cpus_used_outside=usage.outside_millicpus / 1000 if usage else None,
+        cpu_percent=dict(zip(hardware.cpus, usage.cpu_percent if usage else (), strict=False)),
+        disk_requested=host.volumes + sum(slot.limits.disk for slot in slots),
+        sockets=hardware.sockets,
+        numa=[_numa(numa, slots, usage) for numa in hardware.numa],
+        cards=[_card(gpu, slots, usage) for gpu in hardware.gpus],
+        addresses=hardware.addresses,
+        mem=hardware.mem,
+        mem_requested=sum(shape.mem for shape in shapes),
+        mem_available=usage.mem_available if usage else None,
+        disk=hardware.disk,
+        disk_free=usage.disk_free if usage else None,
+        tasks=len(shapes),
+        gpus=len(hardware.gpus),
+        gpus_requested=sum(shape.milligpus for shape in shapes) / 1000,
+        labels=settings.labels,
+        taints=settings.taints,
+        resources=_plain(amounts_of(settings.resources)),
+        address=hardware.address,
+        strays=[
+            StrayInfo(one.job, one.user, one.limits.millicpus / 1000, one.limits.mem) for one in host.strays.values()
+        ],
+    )
 
 
 def _numa(numa: NumaNode, slots: list[Slot], usage: Usage | None) -> NumaInfo:

@@ -1,44 +1,61 @@
-"""Puts the gateway together and serves it on the cluster's Unix socket."""
+"""Puts the gateway together, and serves it on the cluster's sockets."""
 
-import asyncio
 import os
 import socket
-import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
 
-from dibs_coordinator.gateway import routes
 from dibs_coordinator.gateway.agents import Agents
-from dibs_coordinator.gateway.http import answer_errors_and_check_caller
+from dibs_coordinator.gateway.connections import Listeners
+from dibs_coordinator.gateway.entrance import Entrance
+from dibs_coordinator.gateway.gateways import Gateways
+from dibs_coordinator.gateway.guard import Guard
+from dibs_coordinator.gateway.http import answer_errors
+from dibs_coordinator.gateway.routes import routes
+from dibs_coordinator.service import retention
 from dibs_coordinator.service.coordinator import Coordinator
-from dibs_coordinator.service.store import Store
-from dibs_shared.api import MAX_REQUEST_BYTES
-
-# How long a request can be sent again without being carried out again.
-REPLY_KEPT_SECONDS = 86400
-
-
-async def serve(folder: Path, socket_name: str, seed: int = 0) -> None:
-    coordinator = Coordinator(Store(folder / "store.db"), seed)
-    agents = Agents(coordinator)
-    app = web.Application(middlewares=[answer_errors_and_check_caller], client_max_size=MAX_REQUEST_BYTES)
-    app.add_routes([*routes.Api(coordinator, agents).routes(), web.get("/v1/link", agents.serve)])
-    runner = web.AppRunner(app, access_log=None, keepalive_timeout=3600)
-    await runner.setup()
-    await web.SockSite(runner, _bind(folder, socket_name), backlog=4096).start()
-    while True:
-        await asyncio.sleep(3600)
-        with coordinator.changing():
-            coordinator.store.forget_replies(time.time() - REPLY_KEPT_SECONDS)
+from dibs_coordinator.service.store import STORE_NAME, Store
+from dibs_shared.errors import Conflict
+from dibs_shared.link import Door
+from dibs_shared.services import CoordinatorSettings, split_address
 
 
-def _bind(folder: Path, name: str) -> socket.socket:
-    # The store's lock is ours, so a socket that is here was left by a coordinator that died.
-    (folder / name).unlink(missing_ok=True)
+async def serve(
+    own_socket: Path, settings: CoordinatorSettings, start_gateways: Callable[[Door, str], None] | None = None
+) -> None:
+    """The store is beside the socket."""
+    coordinator = Coordinator(Store(own_socket.with_name(STORE_NAME)), settings)
+    app = web.Application(middlewares=[answer_errors(partial(coordinator.store.failure, "read"))])
+    agents, listeners = Agents(coordinator), Listeners(app)
+    entrance, gateways = Entrance(coordinator, listeners), Gateways(agents)
+    agents.own_host = lambda: split_address(entrance.door.address)[0] if entrance.door else "127.0.0.1"
+    guard = Guard(coordinator, gateways.is_secret)
+    for route in routes(agents, entrance, gateways):
+        app.router.add_route(route.method, route.path, guard.before(route))
+    await entrance.open_if_wanted()
+    if settings.socket:
+        await listeners.add(_bind(Path(settings.socket), 0o666))
+    await listeners.add(_bind(own_socket, 0o600))
+    if start_gateways and entrance.door and settings.listen:
+        start_gateways(entrance.door, gateways.secret)
+    await retention.keep_tidy(coordinator)
+
+
+def _bind(path: Path, mode: int) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX)
-    handle = os.open(folder, os.O_PATH)
-    listener.bind(f"/proc/self/fd/{handle}/{name}")  # Short, however long the folder's path is.
-    os.close(handle)
-    (folder / name).chmod(0o600)
+    try:
+        short = f"/proc/self/fd/{(folder := os.open(path.parent, os.O_PATH))}/{path.name}"  # However long its path is.
+        if path.is_socket():
+            with socket.socket(socket.AF_UNIX) as probe:
+                if probe.connect_ex(short) == 0:
+                    raise Conflict(f"Another coordinator serves at {path}. Stop it, or give another --socket.")
+            path.unlink()
+        listener.bind(short)
+        os.close(folder)
+        path.chmod(mode)
+    except OSError as error:
+        raise Conflict(f"Cannot listen at {path}: {error.strerror}.") from None
     return listener

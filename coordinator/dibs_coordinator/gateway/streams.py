@@ -2,21 +2,27 @@
 safe to repeat, so a client carries on where it was after any restart."""
 
 import asyncio
+from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
+from aiohttp import web
+
 from dibs_coordinator.gateway.agents import Agents
+from dibs_coordinator.gateway.http import Call
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.operations import Target, find, spec_of
 from dibs_shared import link
-from dibs_shared.api import MAX_WAIT_SECONDS, Chunk, Cursor, Input, InputReceipt, Output
+from dibs_shared.api import MAX_WAIT_SECONDS, Chunk, Cursor, Input, InputReceipt, Output, OutputRequest
 from dibs_shared.errors import BadInput, Conflict, Unreachable
 from dibs_shared.spec import JobSpec
 
 CHUNK_BYTES = 1 << 20
 _ATTEMPTS_PER_READ = 500
+# For one user's jobs on one node. Reports share the link, and so wait behind no more than these chunks.
+_READS_AT_ONCE = 4
 
 
 class _Source(NamedTuple):
@@ -33,8 +39,18 @@ class _Source(NamedTuple):
 class Streams:
     def __init__(self, coordinator: Coordinator, agents: Agents) -> None:
         self._coordinator, self._agents = coordinator, agents
+        self._turns: defaultdict[tuple[str, str], asyncio.Semaphore] = defaultdict(
+            partial(asyncio.Semaphore, _READS_AT_ONCE)
+        )
 
-    async def output(self, id: str, cursor: Cursor, follow: bool) -> Output:
+    async def output(self, call: Call) -> web.Response:
+        body = await call.read(OutputRequest)
+        return call.reply(await self._output(call.part("id"), body.cursor, body.follow))
+
+    async def input(self, call: Call) -> web.Response:
+        return call.reply(await self._input(call.part("id"), await call.read(Input)))
+
+    async def _output(self, id: str, cursor: Cursor, follow: bool) -> Output:
         """Tasks come in the order of their indices, so their lines never mix."""
         with suppress(TimeoutError):
             async with asyncio.timeout(MAX_WAIT_SECONDS):
@@ -89,20 +105,23 @@ class Streams:
                 sources[number] = source._replace(sizes=(following.offset - source.offset, 0))
         if sources[0][:2] != (cursor.position, cursor.attempt):
             cursor = Cursor(*sources[0][:2])
-        return await self._fetch(job, _batch(sources), cursor, follow)
+        return await self._fetch(job, target.job.ask.user, _batch(sources), cursor, follow)
 
-    async def _fetch(self, job: int, sources: list[_Source], cursor: Cursor, follow: bool) -> Output:
+    async def _fetch(self, job: int, user: str, sources: list[_Source], cursor: Cursor, follow: bool) -> Output:
         spec, last = spec_of(self._coordinator, job), sources[-1]
         pieces = [
             piece
             for source in sources
             for piece in _pieces(job, spec, source, (cursor.stdout, cursor.stderr) if source is sources[0] else (0, 0))
         ]
-        answer = await self._agents.ask(last.node, partial(link.Read, pieces=pieces))
-        if answer.error:
-            raise Conflict(answer.error)
+        async with self._turns[user, last.node]:
+            answer = await self._agents.ask(last.node, partial(link.Read, pieces=pieces, user=user))
+        if answer.error or len(answer.data) != len(pieces):
+            raise Conflict(answer.error or f"Node {last.node} gave an answer that does not fit the question.")
         if not (any(answer.data) or spec.output or None in last.sizes) and pieces:
-            raise Conflict(f"The output of job {job} has been deleted from node {last.node}.")
+            kept = self._coordinator.settings.keep_logs
+            why = f" Output is kept for {kept}; --output writes it to a file of your own." * bool(kept)
+            raise Conflict(f"The output of job {job} has been deleted from node {last.node}.{why}")
         chunks = [
             Chunk(spec.indices.index_at(piece.position), data, piece.stderr)
             for piece, data in zip(pieces, answer.data, strict=True)
@@ -117,7 +136,7 @@ class Streams:
             agent.send(link.Watch(last.slot, job, stdout + stderr))
         return Output(chunks, Cursor(last.position, last.attempt, stdout, stderr), done=False)
 
-    async def input(self, id: str, request: Input) -> InputReceipt:
+    async def _input(self, id: str, request: Input) -> InputReceipt:
         """Only the first attempt reads it: what that has consumed cannot be sent again."""
         if len(request.data) > CHUNK_BYTES:
             raise BadInput(f"Input comes in pieces of at most {CHUNK_BYTES:,} bytes.")

@@ -1,18 +1,29 @@
 """Jobs and tasks as users see them."""
 
-import time
 from typing import Any
 
 from msgspec import msgpack
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from dibs_coordinator.core.model import Attempt, Job, Span
 from dibs_coordinator.core.reasons import Explainer
 from dibs_coordinator.core.why import explain
 from dibs_coordinator.gateway import advice
 from dibs_coordinator.service.coordinator import Coordinator
-from dibs_coordinator.service.operations import IS_ADMIN, Target, spec_of
-from dibs_shared.api import AttemptInfo, JobDetail, JobInfo, RunningTask, State, Used, Why
+from dibs_coordinator.service.operations import Target, spec_of
+from dibs_shared.api import (
+    AttemptInfo,
+    History,
+    JobDetail,
+    JobInfo,
+    Listing,
+    Page,
+    PastJob,
+    RunningTask,
+    State,
+    Used,
+    Why,
+)
 from dibs_shared.spec import JobSpec
 from dibs_shared.units import count_of, parse_duration
 
@@ -24,9 +35,7 @@ class Views:
     """Good for one request: it remembers what it has worked out."""
 
     def __init__(self, coordinator: Coordinator) -> None:
-        coordinator.flush()
-        coordinator.cluster.now = time.time()
-        self._coordinator, self._cluster, self._history = (coordinator, coordinator.cluster, coordinator.history)
+        self._coordinator, self._cluster, self._history = coordinator, coordinator.present(), coordinator.history
         self._explainer = Explainer(coordinator.cluster)
 
     def info(self, target: Target) -> JobInfo:
@@ -89,7 +98,11 @@ class Views:
                 return State.RUNNING, "evicting", slot.eviction.message
             if not cluster.host_of(slot).connected:
                 node = slot.node
-                return (State.RUNNING, "node-silent", f"Node {node} is not answering. Its tasks go on meanwhile.")
+                return (
+                    State.RUNNING,
+                    "node-silent",
+                    f"Node {node} is not answering. Whether the task still runs is unknown.",
+                )
         if running and job.cancelling:
             return State.RUNNING, "cancelling", "It ends when all its processes have."
         if running:
@@ -164,15 +177,24 @@ class Views:
                 )
         return tasks
 
+    def past(self, page: Page) -> History:
+        jobs, past = self._history.page(Listing(all=True, after=page.after, limit=page.limit)), []
+        for job in jobs:
+            runs = None if job.unfinished or job.ask.shape.inside else self._history.mean_seconds(job.id)
+            if runs is not None:
+                spec = replace(spec_of(self._coordinator, job.id), command=[job.program], name=job.name, env={})
+                past.append(PastJob(job.id, job.ask.user, job.submitted_at, spec, runs))
+        return History(past, jobs[-1].id if len(jobs) == page.limit else None)
+
     def environment(self, job: Job) -> dict[str, str]:
         store = self._coordinator.store
         captured = msgpack.decode(store.environment(store.spec(job.id)[1]), type=dict[str, str])
         return captured | spec_of(self._coordinator, job.id).env
 
-    def why(self, target: Target) -> Why:
+    def why(self, target: Target, is_admin: bool) -> Why:
         job, info = target.job, self.info(target)
         if info.counts["pending"] + info.counts["held"]:
-            why = explain(self._cluster, job, spec_of(self._coordinator, job.id), IS_ADMIN)
+            why = explain(self._cluster, job, spec_of(self._coordinator, job.id), is_admin)
             why.state = info.state
             return why
         state = {State.RUNNING: "is running", State.CANCELLED: "was cancelled"}.get(info.state, f"has {info.state}")

@@ -1,41 +1,102 @@
-"""The scheduler actor: one process that owns the core and the store, and hosts the gateway."""
+"""The actors: one scheduler, which owns the core and the store, and on an existing Ray some gateways."""
 
 import asyncio
 import gc
 import logging
 import os
 import threading
+import time
 from contextlib import suppress
-from logging.handlers import RotatingFileHandler
+from functools import partial
+from logging.handlers import RotatingFileHandler, SysLogHandler
 from pathlib import Path
+from typing import Any
 
 import psutil
 import ray
 import uvloop
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from dibs_coordinator.gateway.server import serve
+from dibs_shared import VERSION
 from dibs_shared.errors import DibsError
+from dibs_shared.link import Door
+from dibs_shared.services import CoordinatorSettings
+
+log = logging.getLogger(__name__)
+_LOOK_SECONDS = 2
+
+
+def pinned_to(node: str) -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(node, soft=False)
 
 
 @ray.remote(max_restarts=-1, max_task_retries=-1, num_cpus=0)
 class Scheduler:
-    def serve(self, folder: Path, socket_name: str, seed: int, supervisor: int) -> str:
+    def serve(self, socket: Path, settings: CoordinatorSettings, supervisor: int, uid: int, journal: bool) -> str:
         """Serves until it is killed, whereupon Ray calls it again. Returns only why it cannot start."""
-        logging.basicConfig(
-            handlers=[RotatingFileHandler(folder / "scheduler.log", maxBytes=10 << 20, backupCount=1)],
-            format="%(asctime)s %(levelname)s %(message)s",
-            force=True,
-        )
-        logging.getLogger("dibs_coordinator").setLevel(logging.INFO)
+        if os.geteuid() != uid:
+            return f"That Ray runs as uid {os.geteuid()} on this machine. Run the coordinator as the same user."
+        os.umask(0o077)
+        _start_log(socket.with_name("scheduler.log"), journal)
         threading.Thread(target=_exit_with, args=(psutil.Process(supervisor),), daemon=True).start()
         # Ray's modules are a large heap that never dies; full collections need not walk it.
         gc.freeze()
         try:
             with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-                runner.run(serve(folder, socket_name, seed))
+                runner.run(
+                    serve(
+                        socket, settings, partial(_start_gateways, settings.gateways) if settings.ray_address else None
+                    )
+                )
         except DibsError as error:
             return str(error)
         raise AssertionError("the gateway stopped")
+
+
+@ray.remote(num_cpus=0)
+class Gateway:
+    def serve(self, scheduler: Door, secret: str, host: str, version: str) -> str:
+        """Returns why it has stopped."""
+        from dibs_coordinator.gateway import relay
+
+        if version != VERSION:
+            return f"it has dibs {VERSION}, and the coordinator {version}"
+        gc.freeze()
+        uvloop.new_event_loop().run_until_complete(relay.serve(scheduler, secret, host))
+        return "it lost the scheduler"
+
+
+def _start_log(path: Path, journal: bool) -> None:
+    """Ray has taken standard error, so that is no way into systemd's journal."""
+    handler = SysLogHandler("/dev/log") if journal else RotatingFileHandler(path, maxBytes=10 << 20, backupCount=1)
+    form = "dibs: %(message)s" if journal else "%(asctime)s %(levelname)s %(message)s"
+    logging.basicConfig(handlers=[handler], format=form, force=True)
+    logging.getLogger("dibs_coordinator").setLevel(logging.INFO)
+
+
+def _start_gateways(most: int, door: Door, secret: str) -> None:
+    threading.Thread(target=_keep_gateways, args=(most, door, secret), daemon=True).start()
+
+
+def _keep_gateways(most: int, door: Door, secret: str) -> None:
+    """One on each of Ray's other machines. They are this actor's, so they end with it."""
+    here, running, ends = ray.get_runtime_context().get_node_id(), dict[str, tuple[Any, Any]](), dict[str, int]()
+    for look in range(1 << 62):
+        for id, (actor, serving) in list(running.items()):
+            if serving.done():
+                log.warning("A gateway has ended: %s", serving.exception() or serving.result())
+                ray.kill(actor)
+                del running[id]
+                ends[id] = ends.get(id, 0) + 1
+        others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] not in (here, *running)]  # type: ignore[no-untyped-call, unused-ignore]
+        # A machine where it keeps ending is tried less and less often.
+        due = [node for node in others if look % min(32, 1 << ends.get(node["NodeID"], 0)) == 0]
+        for node in sorted(due, key=lambda node: ends.get(node["NodeID"], 0))[: most - len(running)]:
+            actor = Gateway.options(scheduling_strategy=pinned_to(node["NodeID"])).remote()  # type: ignore[attr-defined]
+            serving = actor.serve.remote(door, secret, node["NodeManagerAddress"], VERSION).future()
+            running[node["NodeID"]] = actor, serving
+        time.sleep(_LOOK_SECONDS)
 
 
 def _exit_with(supervisor: psutil.Process) -> None:

@@ -8,6 +8,7 @@ from dibs_coordinator.core import events, volumes
 from dibs_coordinator.core.model import Volume
 from dibs_coordinator.core.nodes import Host
 from dibs_coordinator.core.queue_rules import find_queue
+from dibs_coordinator.service import tokens
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_shared import options as kinds
 from dibs_shared.errors import BadInput, Conflict, NeverFits, NotFound
@@ -15,6 +16,7 @@ from dibs_shared.settings import NODE_CHANGES, QUEUE_OPTIONS, QueueSpec, changed
 from dibs_shared.spec import parse_volume
 from dibs_shared.units import format_size
 
+MAX_VOLUMES_PER_USER = 10_000
 Options = dict[str, Any]
 
 
@@ -76,12 +78,12 @@ def label_node(coordinator: Coordinator, name: str, options: Options) -> None:
 def drain_node(coordinator: Coordinator, name: str, options: Options) -> None:
     settings = find_node(coordinator, name).record.settings
     reason = kinds.read_text(options.get("reason") or "")[:200]
-    coordinator.apply(events.NodeConfigured(name, structs.replace(settings, drained=reason)))
+    coordinator.apply(events.NodeConfigured(name, structs.replace(settings, drained=reason, is_blamed=False)))
 
 
 def resume_node(coordinator: Coordinator, name: str, options: Options) -> None:
     settings = find_node(coordinator, name).record.settings
-    coordinator.apply(events.NodeConfigured(name, structs.replace(settings, drained=None)))
+    coordinator.apply(events.NodeConfigured(name, structs.replace(settings, drained=None, is_blamed=False)))
 
 
 def remove_node(coordinator: Coordinator, name: str, options: Options) -> None:
@@ -92,6 +94,7 @@ def remove_node(coordinator: Coordinator, name: str, options: Options) -> None:
     if kept := [volume.name for volume in coordinator.cluster.volumes.values() if volume.node == name]:
         raise Conflict(f"Volume {kept[0]} is on node {name}. Give it up first: dibs volume delete --forget {kept[0]}")
     coordinator.apply(events.NodeRemoved(name))
+    tokens.forget_node(coordinator, name)
 
 
 def create_volume(coordinator: Coordinator, user: str, name: str, options: Options) -> None:
@@ -100,6 +103,8 @@ def create_volume(coordinator: Coordinator, user: str, name: str, options: Optio
     known = cluster.volumes.get((user, name))
     if known and volumes.exists(cluster, known):
         raise BadInput(f"You have a volume {name} already. `dibs volume ls` lists them.")
+    if sum(owner == user for owner, _ in cluster.volumes) >= MAX_VOLUMES_PER_USER:
+        raise Conflict(f"You have {MAX_VOLUMES_PER_USER:,} volumes, which is the limit. Delete some.")
     nodes = cluster.nodes
     room = (
         nodes.free["disk"][nodes.rows[find_node(coordinator, str(node)).record.name]]

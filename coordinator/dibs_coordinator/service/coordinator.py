@@ -17,10 +17,13 @@ from dibs_coordinator.core.effects import Effects
 from dibs_coordinator.core.events import Event
 from dibs_coordinator.core.model import Job, Slot, Span
 from dibs_coordinator.core.restoring import restore
+from dibs_coordinator.service.access import Access
 from dibs_coordinator.service.history import History
 from dibs_coordinator.service.store import Store
 from dibs_shared.errors import DibsError, NotFound
 from dibs_shared.link import Bind, FromCoordinator, Lease
+from dibs_shared.services import CoordinatorSettings
+from dibs_shared.units import parse_duration
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +34,9 @@ class Link(Protocol):
 
 
 class Coordinator:
-    def __init__(self, store: Store, seed: int = 0) -> None:
-        self.store, self.history = store, History(store)
+    def __init__(self, store: Store, settings: CoordinatorSettings) -> None:
+        self.store, self.history, self.settings, self.access = store, History(store), settings, Access(settings)
         self.links: dict[str, Link] = {}
-        self._seed = seed
         self._loop = asyncio.get_running_loop()
         self._commit: asyncio.Future[DibsError | None] | None = None  # Set while a commit is due.
         self._alarm: asyncio.TimerHandle | None = None
@@ -43,13 +45,17 @@ class Coordinator:
         self.cluster = self._load(store.first_id)
 
     def _load(self, last_id: int) -> Cluster:
-        cluster = Cluster(self._seed, last_id)
+        cluster = Cluster(self.settings.seed, last_id)
+        cluster.owner, timeout = self.access.owner, self.settings.node_timeout
+        cluster.node_timeout = parse_duration(timeout) if timeout else NEVER
         restore(cluster, self.store.load(), time.time())
         return cluster
 
     def job(self, id: int) -> Job:
         if job := self.cluster.jobs.get(id) or self.history.job(id):
             return job
+        if (kept := self.settings.keep_history) and id < self.store.next_job_id():
+            raise NotFound(f"There is no job {id}. Jobs are erased {kept} after their end.")
         raise NotFound(f"There is no job {id}. `dibs ls --all` lists the jobs.")
 
     def _expect_commit(self) -> None:
@@ -74,12 +80,18 @@ class Coordinator:
             scheduler.handle(self.cluster, event, time.time())
 
     def send_after_commit(self, link: Link, message: FromCoordinator) -> None:
-        assert self._commit is not None
+        self._expect_commit()
         self._replies.append((link, message))
 
     async def committed(self) -> None:
         if self._commit is not None and (failure := await asyncio.shield(self._commit)):
             raise failure
+
+    def present(self) -> Cluster:
+        """For readers: all of it is saved, and its clock is right."""
+        self.flush()
+        self.cluster.now = time.time()
+        return self.cluster
 
     def flush(self) -> None:
         """Runs a round and commits now. Readers call it first, so that they show only what is saved."""
@@ -104,7 +116,7 @@ class Coordinator:
             self._alarm = self._loop.call_later(self.cluster.wake_at - time.time() + 0.002, self._expect_commit)
 
     def _bind(self, slot: Slot, spans: list[Span]) -> Bind:
-        bind = Bind(slot.id, slot.limits, [], {})
+        bind = Bind(slot.id, slot.limits, [], {}, slot.ask.user, self.access.allows_root)
         for span in spans:
             spec, environment = self.store.spec(span.job)
             lines = self.store.lines(span.job, span.first, span.stop)

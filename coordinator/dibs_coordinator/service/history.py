@@ -32,6 +32,11 @@ class History:
         query = f"SELECT record FROM {source} ORDER BY id {'DESC' * listing.newest_first} LIMIT ?"
         return [decode_job(record) for (record,) in self._db.execute(query, [*values, listing.limit])]
 
+    def mean_seconds(self, job: int) -> float | None:
+        query = "SELECT avg(ended_at - started_at) FROM attempts WHERE job = ? AND final"
+        seconds: float | None = self._store.one(query, job)
+        return seconds
+
     def dependents(self, job: int) -> list[int]:
         return [child for (child,) in self._db.execute("SELECT child FROM dependencies WHERE parent = ?", (job,))]
 

@@ -11,16 +11,16 @@ from dibs_coordinator.core.admission import Admitter
 from dibs_coordinator.core.events import Cancelled, Held, Paused, Requeued, Submitted, Updated
 from dibs_coordinator.core.model import Ask, Job, Shape, Where
 from dibs_coordinator.core.queue_rules import open_queue
+from dibs_coordinator.service.access import Caller
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_shared import api
-from dibs_shared.errors import BadInput, Conflict, NotFound
+from dibs_shared.errors import BadInput, Conflict, Denied, NotFound, TooLarge
 from dibs_shared.options import flag_of
 from dibs_shared.spec import CHANGEABLE, OPTIONS, JobSpec, check_spec, check_variables
 from dibs_shared.units import count_of
 
-# Only its owner can reach a personal cluster, and the owner is its admin.
-IS_ADMIN = True
 _MAX_DRY_RUNS = 100
+_MAX_GUESTS = 256
 _EXEC_FIELDS = ("env", "umask", "split_stderr", "takes_input", "window")
 _decode_spec = msgpack.Decoder(JobSpec).decode
 
@@ -51,12 +51,27 @@ def find(coordinator: Coordinator, name: int | str) -> Target:
     return Target(job, position)
 
 
-def _select(coordinator: Coordinator, selection: api.Selection, with_ended: bool = False) -> list[Target]:
+def _select(
+    coordinator: Coordinator, caller: Caller, selection: api.Selection, with_ended: bool = False
+) -> list[Target]:
     coordinator.flush()
     if selection.filtered == bool(selection.ids):
         raise BadInput("Name the jobs either by id, or with --user, --queue or --name.")
+    if not caller.is_admin and not selection.ids:
+        if selection.user not in (None, caller.name):
+            raise Denied(f"Only {selection.user:.70} and the admins may change their jobs.")
+        selection.user = caller.name
     ids = selection.ids or coordinator.history.matching(selection, with_ended)
-    return [find(coordinator, id) for id in dict.fromkeys(ids)]
+    targets = [find(coordinator, id) for id in dict.fromkeys(ids)]
+    for target in targets:
+        caller.check_owns(target.job)
+    return targets
+
+
+def _check_room_for_jobs(coordinator: Coordinator, user: str, more: int) -> None:
+    has, most = coordinator.cluster.jobs_by_user[user], coordinator.settings.max_jobs
+    if has + more > most:
+        raise TooLarge(f"You have {count_of(has, 'unfinished job')}, and the limit is {most:,}. Wait, or use an array.")
 
 
 def _outcomes(coordinator: Coordinator, job: Job) -> dict[int, api.State]:
@@ -67,11 +82,11 @@ def _outcomes(coordinator: Coordinator, job: Job) -> dict[int, api.State]:
 Admitted = tuple[list[Job], dict[int, list[str]], dict[int, api.State]]
 
 
-def _admit(coordinator: Coordinator, user: str, request: api.Submission) -> Admitted:
+def _admit(coordinator: Coordinator, caller: Caller, request: api.Submission) -> Admitted:
     """The jobs, the lines of those that have some, and how the jobs that they depend on have ended."""
-    if len(request.jobs) > api.MAX_JOBS_PER_REQUEST:
-        limit = f"{api.MAX_JOBS_PER_REQUEST:,}"
-        raise BadInput(f"One request takes {limit} jobs, not {len(request.jobs):,}. Send several, or an array.")
+    if caller.name == "root" and not coordinator.access.allows_root:
+        raise Denied("This cluster runs no jobs as root. Submit as an ordinary user, or set allow_root.")
+    _check_room_for_jobs(coordinator, caller.name, len(request.jobs))
     check_variables(request.environment)
     admitter, now = Admitter(coordinator.cluster), time.time()
     jobs, lines, outcomes = [], {}, {}
@@ -79,7 +94,7 @@ def _admit(coordinator: Coordinator, user: str, request: api.Submission) -> Admi
         check_spec(spec)
         if spec.each:
             lines[id], spec.array, spec.each = spec.each, f"1-{len(spec.each)}", None
-        job = admitter.admit(id, spec, user, IS_ADMIN, now)
+        job = admitter.admit(id, spec, caller.name, caller.is_admin, now)
         jobs.append(job)
         if job.dependencies:
             try:
@@ -89,24 +104,23 @@ def _admit(coordinator: Coordinator, user: str, request: api.Submission) -> Admi
     return jobs, lines, outcomes
 
 
-def dry_run(coordinator: Coordinator, user: str, request: api.Submission) -> list[api.Why]:
+def dry_run(coordinator: Coordinator, caller: Caller, request: api.Submission) -> list[api.Why]:
     """Each job is tried alone."""
     if len(request.jobs) > _MAX_DRY_RUNS:
         raise BadInput(f"A dry run takes up to {_MAX_DRY_RUNS} jobs.")
-    coordinator.flush()
-    coordinator.cluster.now = time.time()
-    jobs = zip(_admit(coordinator, user, request)[0], request.jobs, strict=True)
-    return [why.dry_run(coordinator.cluster, job, spec, IS_ADMIN) for job, spec in jobs]
+    cluster = coordinator.present()
+    jobs = zip(_admit(coordinator, caller, request)[0], request.jobs, strict=True)
+    return [why.dry_run(cluster, job, spec, caller.is_admin) for job, spec in jobs]
 
 
-def update(coordinator: Coordinator, user: str, request: api.Update) -> list[int]:
+def update(coordinator: Coordinator, caller: Caller, request: api.Update) -> list[int]:
     changes = OPTIONS.read_all(request.options)
     if fixed := changes.keys() - CHANGEABLE:
         raise BadInput(f"{flag_of(min(fixed))} cannot be changed. Cancel the job and submit it again.")
     if not changes:
         raise BadInput("Say what to change, as in: dibs update 12 --cpus 2")
     cluster, admitter, updated = coordinator.cluster, Admitter(coordinator.cluster), []
-    for job, position in _select(coordinator, request):
+    for job, position in _select(coordinator, caller, request):
         if position is not None:
             raise BadInput(f"Only whole jobs can be changed. Name the job: {job.id}.")
         if job.id not in cluster.waiting or (job.gang and (job.id in cluster.leases_of or job.unfinished < job.size)):
@@ -122,7 +136,9 @@ def update(coordinator: Coordinator, user: str, request: api.Update) -> list[int
         if bool(spec.tasks) != bool(job.gang):
             raise BadInput(f"Job {job.id} is not a gang, and cannot become one. Submit it again.")
         check_spec(spec)
-        updated.append((admitter.admit(job.id, spec, job.ask.user, IS_ADMIN, job.submitted_at, job.ask.queue), spec))
+        updated.append(
+            (admitter.admit(job.id, spec, job.ask.user, caller.is_admin, job.submitted_at, job.ask.queue), spec)
+        )
     with coordinator.changing():
         for job, spec in updated:
             coordinator.apply(Updated(job))
@@ -130,8 +146,8 @@ def update(coordinator: Coordinator, user: str, request: api.Update) -> list[int
     return [job.id for job, _ in updated]
 
 
-def exec_in(coordinator: Coordinator, user: str, id: str, request: api.Exec) -> list[int]:
-    """Makes a job that asks for nothing, and runs inside a task's allocation."""
+def exec_in(coordinator: Coordinator, id: str, request: api.Exec) -> list[int]:
+    """Makes a job that asks for nothing, and runs inside a task's allocation, as that task's user."""
     coordinator.flush()
     cluster, store, target, asked = coordinator.cluster, coordinator.store, find(coordinator, id), request.spec
     running = [lease for lease in cluster.running(target.job.id) if lease.first in target.positions]
@@ -141,8 +157,11 @@ def exec_in(coordinator: Coordinator, user: str, id: str, request: api.Exec) -> 
     spec = JobSpec(asked.command, cpus=0, grace="0s", name=f"exec-{id}", cwd=spec_of(coordinator, target.job.id).cwd)
     spec = structs.replace(spec, **{name: getattr(asked, name) for name in _EXEC_FIELDS})
     check_spec(spec)
+    _check_room_for_jobs(coordinator, slot.ask.user, 1)
+    if sum(one.limits.inside == slot.id for one in cluster.host_of(slot).slots.values()) >= _MAX_GUESTS:
+        raise Conflict(f"{_MAX_GUESTS} commands are running inside job {id}, which is the limit. End some.")
     where = Where(tolerate=tuple(cluster.host_of(slot).record.settings.taints), node=slot.node)
-    ask = Ask(slot.ask.queue, user, Shape(0, where=where, inside=slot.id), protected=True)
+    ask = Ask(slot.ask.queue, slot.ask.user, Shape(0, where=where, inside=slot.id), protected=True)
     job = Job(store.next_job_id(), f"exec-{id}", spec.command[0], ask, time.time())
     with coordinator.changing():
         coordinator.apply(Submitted([job], {}))
@@ -150,8 +169,8 @@ def exec_in(coordinator: Coordinator, user: str, id: str, request: api.Exec) -> 
     return [job.id]
 
 
-def submit(coordinator: Coordinator, user: str, request: api.Submission) -> list[int]:
-    store, (jobs, lines, outcomes) = coordinator.store, _admit(coordinator, user, request)
+def submit(coordinator: Coordinator, caller: Caller, request: api.Submission) -> list[int]:
+    store, (jobs, lines, outcomes) = coordinator.store, _admit(coordinator, caller, request)
     with coordinator.changing():
         coordinator.apply(Submitted(jobs, outcomes))
         specs = zip(jobs, map(msgpack.encode, request.jobs), strict=True)
@@ -168,10 +187,10 @@ def _refuse_lone_ranks(targets: list[Target]) -> list[Target]:
     return targets
 
 
-def cancel(coordinator: Coordinator, user: str, request: api.Selection) -> list[int]:
+def cancel(coordinator: Coordinator, caller: Caller, request: api.Selection) -> list[int]:
     targets = [
         (job.id, position)
-        for job, position in _refuse_lone_ranks(_select(coordinator, request))
+        for job, position in _refuse_lone_ranks(_select(coordinator, caller, request))
         if job.unfinished and (position is None or coordinator.cluster.span_at(job.id, position))
     ]
     # Children first, so that they end as cancelled and not as failed for want of their parent.
@@ -180,17 +199,17 @@ def cancel(coordinator: Coordinator, user: str, request: api.Selection) -> list[
     return list(dict.fromkeys(id for id, _ in targets))
 
 
-def hold(coordinator: Coordinator, user: str, request: api.Selection) -> list[int]:
-    return _set_held(coordinator, request, held=True)
+def hold(coordinator: Coordinator, caller: Caller, request: api.Selection) -> list[int]:
+    return _set_held(coordinator, caller, request, held=True)
 
 
-def release(coordinator: Coordinator, user: str, request: api.Selection) -> list[int]:
-    return _set_held(coordinator, request, held=False)
+def release(coordinator: Coordinator, caller: Caller, request: api.Selection) -> list[int]:
+    return _set_held(coordinator, caller, request, held=False)
 
 
-def _set_held(coordinator: Coordinator, request: api.Selection, held: bool) -> list[int]:
+def _set_held(coordinator: Coordinator, caller: Caller, request: api.Selection, held: bool) -> list[int]:
     ids = []
-    for job, position in _select(coordinator, request):
+    for job, position in _select(coordinator, caller, request):
         if position is not None:
             raise BadInput(f"Holds are on whole jobs, not on tasks. Name the job: {job.id}.")
         spans = coordinator.cluster.spans_of(job.id)
@@ -204,9 +223,14 @@ def _set_held(coordinator: Coordinator, request: api.Selection, held: bool) -> l
     return ids
 
 
-def requeue(coordinator: Coordinator, user: str, request: api.Requeue) -> list[int]:
+def requeue(coordinator: Coordinator, caller: Caller, request: api.Requeue) -> list[int]:
     wanted: dict[int, list[Target]] = {}
-    for target in _refuse_lone_ranks(_select(coordinator, request, with_ended=True)):
+    for target in _refuse_lone_ranks(_select(coordinator, caller, request, with_ended=True)):
+        _outcomes(coordinator, target.job)  # A parent may have been erased.
+        if target.job.ask.shape.inside:
+            if request.ids:
+                raise Conflict(f"Job {target.job.id} ran inside another. Use `dibs exec` again.")
+            continue
         if not target.job.unfinished:
             open_queue(coordinator.cluster, target.job.ask.queue, target.job.ask.user)
         elif target.job.cancelling or (target.job.gang and target.job.gang.stopping == "cancel"):
@@ -219,12 +243,17 @@ def requeue(coordinator: Coordinator, user: str, request: api.Requeue) -> list[i
     heapify(due)
     with coordinator.changing():
         while due:
-            job = coordinator.job(heappop(due))
+            if not (job := coordinator.cluster.jobs.get(id := heappop(due)) or coordinator.history.job(id)):
+                continue
             if job.id in wanted:
                 changed = _requeue(coordinator, job, [one.positions for one in wanted[job.id]], request.failed)
             else:
                 queue = coordinator.cluster.queues.by_name.get(job.ask.queue)
-                if queue is None or queue.children:
+                if (
+                    queue is None
+                    or queue.children
+                    or not all(coordinator.history.job(id) for id, _ in job.dependencies)
+                ):
                     continue
                 orphaned = job.failure and job.failure.reason == "dependency" and not job.cancelling
                 changed = _requeue(coordinator, job, [range(job.size)] if orphaned else [], only_failed=True)
@@ -255,7 +284,7 @@ def _requeue(coordinator: Coordinator, job: Job, ranges: list[range], only_faile
     return bool(finished or running)
 
 
-def shut_down(coordinator: Coordinator, user: str, request: api.Shutdown) -> list[int]:
+def shut_down(coordinator: Coordinator, caller: Caller, request: api.Shutdown) -> list[int]:
     running = sorted(coordinator.cluster.leases_of)
     if running and not request.force:
         ids = ", ".join(map(str, running[:5])) + ", ..." * (len(running) > 5)

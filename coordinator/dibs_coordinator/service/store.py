@@ -46,11 +46,20 @@ MIGRATIONS = [
         job INTEGER, first INTEGER, stop INTEGER, next_attempt INTEGER, state TEXT, PRIMARY KEY (job, first)
     ) WITHOUT ROWID;
     CREATE TABLE replies (key TEXT PRIMARY KEY, at REAL, ids BLOB) WITHOUT ROWID;
+    """,
     """
+    CREATE TABLE tokens (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, digest BLOB UNIQUE, kind TEXT, name TEXT,
+        created_by TEXT, created_at REAL, expires_at REAL
+    );
+    CREATE INDEX tokens_by_name ON tokens (kind, name);
+    """,
 ]
+STORE_NAME = "store.db"
 # Each opening takes its own block of span and slot ids, so none is used twice and no counter is saved.
 _IDS_PER_OPENING = 1 << 36
 _LOCK_WAIT_SECONDS = 15
+_RESTORE = "`dibs restore FILE` puts a backup in its place"
 
 Record = TypeVar("Record")
 _encode = msgpack.Encoder().encode
@@ -61,12 +70,20 @@ class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._last_environment: tuple[dict[str, str], int] | None = None
+        witness = Path(f"{path}.id")  # SQLite would take a store that is gone, or cut to nothing, for a new one.
+        if witness.exists() and not (path.exists() and path.stat().st_size):
+            raise StoreFailure(f"The store {path} is missing or empty. {_RESTORE}; or delete {witness} to start anew.")
         os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
         log = WriteAheadLog(path)
         try:
-            self.db = sqlite3.connect(path, timeout=_LOCK_WAIT_SECONDS)
+            self.db = sqlite3.connect(path, timeout=_LOCK_WAIT_SECONDS, check_same_thread=False)
             # The lock is held until the process ends: there is one writer.
-            for pragma in ("locking_mode = EXCLUSIVE", "journal_mode = WAL", "synchronous = FULL"):
+            for pragma in (
+                "locking_mode = EXCLUSIVE",
+                "journal_mode = WAL",
+                "synchronous = FULL",
+                "secure_delete = ON",
+            ):
                 self.db.execute(f"PRAGMA {pragma}")
             log.check(self.db)
             self._migrate()
@@ -78,6 +95,18 @@ class Store:
         log.grow()
         self.cluster_id: str = meta["cluster"]
         self.first_id: int = meta["openings"] * _IDS_PER_OPENING
+        self._last_erased_job: int = meta.get("last_job", 0)
+        with suppress(OSError):
+            witness.touch(0o600)
+
+    def close(self) -> None:
+        self.db.close()
+
+    def meta(self, key: str) -> Any:
+        return self.one("SELECT value FROM meta WHERE key = ?", key)
+
+    def set_meta(self, key: str, value: object) -> None:
+        self.db.execute("REPLACE INTO meta VALUES (?, ?)", (key, value))
 
     def _migrate(self) -> None:
         version = self.one("PRAGMA user_version")
@@ -92,7 +121,7 @@ class Store:
             sqlite3.SQLITE_IOERR: "Check that disk's free space, quota and health, then try again.",
             sqlite3.SQLITE_BUSY: "Another program has it open; stop that one.",
         }
-        damaged = "The file was left as it is. Put a good copy in its place, or use another DIBS_HOME."
+        damaged = f"The file was left as it is. {_RESTORE}."
         fix = fixes.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, damaged)
         return StoreFailure(f"Could not {action} the store {self.path}: {error}. Nothing was changed. {fix}")
 
@@ -111,7 +140,7 @@ class Store:
             self._records("jobs WHERE NOT ended ORDER BY id", Job),
             self._records("slots ORDER BY id", Slot),
             self._records("spans ORDER BY id", Span),
-            self.one("SELECT value FROM meta WHERE key = 'restored_at_id'") or 0,
+            self.meta("restored_at_id") or 0,
         )
 
     def _records(self, source: str, kind: type[Record]) -> list[Record]:
@@ -160,7 +189,16 @@ class Store:
             self.db.executemany(statement, rows)
 
     def next_job_id(self) -> int:
-        return int(self.one("SELECT max(job) FROM specs") or 0) + 1
+        return max(int(self.one("SELECT max(job) FROM specs") or 0), self._last_erased_job) + 1
+
+    def retire_job_ids(self) -> None:
+        """Before jobs are erased, so that no id is used again."""
+        self._last_erased_job = self.next_job_id() - 1
+        self.set_meta("last_job", self._last_erased_job)
+
+    def erase_unused_environments(self) -> None:
+        self._last_environment = None
+        self.db.execute("DELETE FROM environments WHERE id NOT IN (SELECT environment FROM specs)")
 
     def add_environment(self, variables: dict[str, str]) -> int:
         """Returns its id. Each distinct content is stored once."""

@@ -1,4 +1,4 @@
-"""`dibs coordinator`: starts Ray and the scheduler actor. Ray restarts the actor; this restarts Ray."""
+"""`dibs coordinator`: starts or joins Ray, then the scheduler actor. Ray restarts that; this restarts Ray."""
 
 import contextlib
 import logging
@@ -13,30 +13,38 @@ import psutil
 
 from dibs_coordinator.service import private_ray
 from dibs_shared.errors import DibsError
+from dibs_shared.services import CoordinatorSettings
 
 log = logging.getLogger(__name__)
 _VITAL = ("gcs_server", "raylet")
 
 
-def run(folder: Path, socket_name: str, seed: int) -> None:
+def run(socket: Path, settings: CoordinatorSettings) -> None:
     """Returns after SIGTERM or SIGINT."""
     environment, cwd = dict(os.environ), os.getcwd()
     stop, problems = threading.Event(), list[str]()
     started: list[psutil.Process] = []  # Those that lose their parent would not be found again.
     os.chdir("/")  # Ray's workers import from the working folder.
     try:
-        private_ray.start(folder / "ray")
+        if settings.ray_address:
+            private_ray.join(settings.ray_address, is_shared=bool(settings.socket))
+        else:
+            private_ray.start(socket.with_name("ray"))
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: stop.set())
-        from dibs_coordinator.service.actor import Scheduler
+        import ray
 
-        scheduler = Scheduler.remote()  # type: ignore[attr-defined]
-        serving = scheduler.serve.remote(folder, socket_name, seed, os.getpid()).future()
+        from dibs_coordinator.service.actor import Scheduler, pinned_to
+
+        here = pinned_to(ray.get_runtime_context().get_node_id())  # Where the store is.
+        scheduler = Scheduler.options(scheduling_strategy=here).remote()  # type: ignore[attr-defined]
+        serving = scheduler.serve.remote(socket, settings, os.getpid(), os.geteuid(), _has_journal()).future()
         children, started = psutil.Process().children(), psutil.Process().children(recursive=True)
         vital = [child for child in children if child.name() in _VITAL]
         # Its autoscaler, log forwarder and dashboard serve nothing here, but cannot be switched off.
         _kill([child for child in children if child not in vital])
-        while len(vital) == len(_VITAL) and all(map(_is_alive, vital)) and not serving.done():
+        is_whole = bool(settings.ray_address) or len(vital) == len(_VITAL)
+        while is_whole and all(map(_is_alive, vital)) and not serving.done():
             if stop.wait(0.25):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Ray would report its own end as an error.
                 return
@@ -52,6 +60,12 @@ def run(folder: Path, socket_name: str, seed: int) -> None:
     # A process can connect to only one Ray in its life without leaking the last one's threads.
     os.chdir(cwd)
     os.execve(sys.executable, sys.orig_argv, environment)
+
+
+def _has_journal() -> bool:
+    """Whether systemd has joined standard error to its journal."""
+    stderr = os.fstat(2)
+    return os.environ.get("JOURNAL_STREAM") == f"{stderr.st_dev}:{stderr.st_ino}" and os.path.exists("/dev/log")
 
 
 def _is_alive(process: psutil.Process) -> bool:

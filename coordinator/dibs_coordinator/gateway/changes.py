@@ -1,0 +1,106 @@
+"""The routes that change something. Each is answered after its commit, and carried out once for its key."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from aiohttp import web
+
+from dibs_coordinator.core.events import VolumeChanged
+from dibs_coordinator.gateway.agents import Agents
+from dibs_coordinator.gateway.http import Call
+from dibs_coordinator.service import administration, operations
+from dibs_coordinator.service.access import Caller
+from dibs_coordinator.service.administration import Options
+from dibs_coordinator.service.coordinator import Coordinator
+from dibs_shared import api
+from dibs_shared.errors import BadInput, Conflict, Denied, NotFound
+from dibs_shared.link import DeleteVolume
+
+# Recalls are confirmed in milliseconds. This only bounds the wait for a node that has just died.
+_RECALL_WAIT_SECONDS = 2
+Handle = Callable[[Call], Awaitable[web.StreamResponse]]
+
+
+class Changes:
+    def __init__(self, coordinator: Coordinator, agents: Agents) -> None:
+        self._coordinator, self._agents = coordinator, agents
+
+    def by(
+        self, operation: Callable[[Coordinator, Caller, Any], list[int]], kind: type[api.Request], recalls: bool = False
+    ) -> Handle:
+        async def handle(call: Call) -> web.StreamResponse:
+            ids = await self._once(call, partial(operation, self._coordinator, call.caller, await call.read(kind)))
+            if recalls:
+                await self._await_recalls(ids)
+            return call.reply(api.Ids(ids))
+
+        return handle
+
+    def setting(self, change: Callable[[Coordinator, str, Options], None]) -> Handle:
+        async def handle(call: Call) -> web.StreamResponse:
+            options = (await call.read(api.Settings)).options
+            return await self._set(call, partial(change, self._coordinator, call.part("name"), options))
+
+        return handle
+
+    async def _set(self, call: Call, change: Callable[[], None]) -> web.StreamResponse:
+        self._coordinator.flush()
+        return call.reply(api.Ids(await self._once(call, change)))
+
+    async def _once(self, call: Call, operation: Callable[[], list[int] | None]) -> list[int]:
+        coordinator, key = self._coordinator, call.request.headers.get("Idempotency-Key")
+        if key and not (key.isascii() and len(key) <= 200):
+            raise BadInput("An Idempotency-Key is at most 200 ASCII characters.")
+        key = key and f"{call.caller.name} {key} {call.request.path}".encode(errors="replace").decode()
+        ids = coordinator.store.reply_to(key) if key else None
+        if ids is None:
+            ids = operation() or []
+            if key:
+                with coordinator.changing():
+                    coordinator.store.add_reply(key, ids, time.time())
+        await coordinator.committed()
+        return ids
+
+    async def _await_recalls(self, ids: list[int]) -> None:
+        """So that once `hold` or `cancel` has returned, no more of these jobs' tasks start."""
+        coordinator = self._coordinator
+
+        def unconfirmed(id: int) -> bool:
+            cluster = coordinator.cluster
+            return any(
+                lease.size > (lease.started_at is not None) and cluster.slot_of(lease).recalled
+                for lease in cluster.leases_of.get(id, {}).values()
+            )
+
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_RECALL_WAIT_SECONDS):
+                for id in ids:
+                    while unconfirmed(id):
+                        with coordinator.watching(id) as change:
+                            await change
+
+    async def exec_in(self, call: Call) -> web.StreamResponse:
+        operation = partial(operations.exec_in, self._coordinator, call.part("id"), await call.read(api.Exec))
+        return call.reply(api.Ids(await self._once(call, operation)))
+
+    async def create_volume(self, call: Call) -> web.StreamResponse:
+        arguments = self._coordinator, call.caller.name, call.part("name"), (await call.read(api.Settings)).options
+        return await self._set(call, partial(administration.create_volume, *arguments))
+
+    async def delete_volume(self, call: Call) -> web.StreamResponse:
+        options = (await call.read(api.Settings)).options
+        user = str(options.get("user") or call.caller.name)
+        if user != call.caller.name and not call.caller.is_admin:
+            raise Denied("Only admins may delete the volumes of others.")
+        find = partial(administration.find_unused_volume, self._coordinator, user, call.part("name"))
+        with suppress(NotFound):  # A request that is sent again has its answer on record.
+            volume = find()
+            if volume.node and (self._agents.link_to(volume.node) or not options.get("forget")):
+                answer = await self._agents.ask(volume.node, partial(DeleteVolume, name=volume.name, user=user))
+                if answer.error and not options.get("forget"):
+                    raise Conflict(answer.error)
+        return await self._set(call, lambda: self._coordinator.apply(VolumeChanged(find(), None, deleted=True)))

@@ -1,0 +1,60 @@
+"""The routes that hand out secrets: tokens, a node's credential, and backups."""
+
+import asyncio
+import logging
+from pathlib import Path
+
+from aiohttp import web
+
+from dibs_coordinator.gateway.entrance import Entrance
+from dibs_coordinator.gateway.http import Call
+from dibs_coordinator.service import backups, tokens
+from dibs_coordinator.service.coordinator import Coordinator
+from dibs_shared import api
+from dibs_shared.tokens import Token
+
+log = logging.getLogger(__name__)
+
+
+class Custody:
+    def __init__(self, coordinator: Coordinator, entrance: Entrance) -> None:
+        self._coordinator, self._entrance = coordinator, entrance
+        self._backing_up = asyncio.Lock()
+        self._draft().unlink(missing_ok=True)
+
+    async def tokens(self, call: Call) -> web.Response:
+        self._coordinator.flush()
+        return call.reply(tokens.listing(self._coordinator, call.caller))
+
+    async def create_token(self, call: Call) -> web.Response:
+        request = await call.read(api.NewToken)
+        tokens.check_request(self._coordinator, call.caller, request)
+        door = await self._entrance.open()
+        kind, name, secret = tokens.create(self._coordinator, call.caller, request)
+        await self._coordinator.committed()
+        log.info("%s made a %s token for %s", call.caller.name, kind, name or "any new node")
+        return call.reply(api.MadeToken(str(Token(kind, name, door.address, door.fingerprint, secret))))
+
+    async def join(self, call: Call) -> web.Response:
+        tokens.join(self._coordinator, call.caller, request := await call.read(api.Join))
+        await self._coordinator.committed()
+        log.info("Node %s has joined from %s", request.name, call.request.remote)
+        return call.reply(api.Ids([]))
+
+    def _draft(self) -> Path:
+        return self._coordinator.store.path.with_name("backup.draft")
+
+    async def backup(self, call: Call) -> web.StreamResponse:
+        response, draft = web.StreamResponse(), self._draft()
+        async with self._backing_up:
+            try:
+                draft.touch(0o600)
+                await asyncio.to_thread(backups.copy, self._coordinator.store, draft)
+                response.content_type, response.content_length = "application/vnd.sqlite3", draft.stat().st_size
+                await response.prepare(call.request)
+                with draft.open("rb") as file:
+                    while chunk := await asyncio.to_thread(file.read, 1 << 20):
+                        await response.write(chunk)
+            finally:
+                draft.unlink(missing_ok=True)
+        return response

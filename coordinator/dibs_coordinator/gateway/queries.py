@@ -1,0 +1,121 @@
+"""The routes that only look."""
+
+import asyncio
+import os
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import msgspec
+from aiohttp import web
+
+from dibs_coordinator.gateway import overview
+from dibs_coordinator.gateway.http import Call
+from dibs_coordinator.gateway.views import Views
+from dibs_coordinator.service import administration, operations
+from dibs_coordinator.service.coordinator import Coordinator
+from dibs_coordinator.service.operations import Target, find
+from dibs_shared import VERSION, api
+from dibs_shared.errors import BadInput
+
+Query = TypeVar("Query")
+
+
+def _query(call: Call, kind: type[Query]) -> Query:
+    query: dict[str, Any] = dict(call.request.query)
+    if "ids" in query:
+        query["ids"] = query["ids"].split(",")
+    try:
+        return msgspec.convert(query, kind, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise BadInput(f"The query is not valid: {error}. docs/api.md describes it.") from None
+
+
+class Queries:
+    def __init__(self, coordinator: Coordinator) -> None:
+        self._coordinator = coordinator
+
+    async def health(self, call: Call) -> web.Response:
+        return call.reply(api.Health("ok", len(self._coordinator.links), os.getpid(), VERSION))
+
+    async def me(self, call: Call) -> web.Response:
+        return call.reply(api.Me(call.caller.name, call.caller.is_admin))
+
+    async def nodes(self, call: Call) -> web.Response:
+        cluster = self._coordinator.present()
+        return call.reply([overview.node(cluster, name) for name in sorted(cluster.nodes.rows)])
+
+    async def node(self, call: Call) -> web.Response:
+        cluster = self._coordinator.present()
+        return call.reply(
+            overview.node(cluster, administration.find_node(self._coordinator, call.part("name")).record.name)
+        )
+
+    async def queues(self, call: Call) -> web.Response:
+        return call.reply(overview.queues(self._coordinator.present()))
+
+    async def volumes(self, call: Call) -> web.Response:
+        return call.reply(overview.volumes(self._coordinator.present()))
+
+    async def policy(self, call: Call) -> web.Response:
+        return call.reply(self._coordinator.present().policy)
+
+    async def tasks(self, call: Call) -> web.Response:
+        return call.reply(Views(self._coordinator).running_tasks())
+
+    async def history(self, call: Call) -> web.Response:
+        return call.reply(Views(self._coordinator).past(_query(call, api.Page)))
+
+    async def dry_run(self, call: Call) -> web.Response:
+        return call.reply(operations.dry_run(self._coordinator, call.caller, await call.read(api.Submission)))
+
+    async def why(self, call: Call) -> web.Response:
+        views = Views(self._coordinator)
+        return call.reply(views.why(find(self._coordinator, call.part("id")), call.caller.is_admin))
+
+    async def job(self, call: Call) -> web.Response:
+        views = Views(self._coordinator)
+        return call.reply(views.detail(find(self._coordinator, call.part("id"))))
+
+    async def environment(self, call: Call) -> web.Response:
+        views = Views(self._coordinator)
+        return call.reply(views.environment(find(self._coordinator, call.part("id")).job))
+
+    async def jobs(self, call: Call) -> web.Response:
+        coordinator, listing, views = self._coordinator, _query(call, api.Listing), Views(self._coordinator)
+        if listing.ids:
+            targets = [find(coordinator, id) for id in listing.ids]
+            return call.reply(api.JobPage([views.info(target) for target in targets], len(targets)))
+        jobs = [views.info(Target(job)) for job in coordinator.history.page(listing)]
+        if listing.all or listing.filtered:
+            return call.reply(api.JobPage(jobs, coordinator.history.count(listing)))
+        return call.reply(api.JobPage(jobs, len(coordinator.cluster.jobs)))
+
+    async def wait(self, call: Call) -> web.Response:
+        body, coordinator = await call.read(api.Wait), self._coordinator
+        coordinator.flush()
+        targets = [find(coordinator, id) for id in body.ids]
+
+        def unfinished(target: Target) -> bool:
+            if target.position is None:
+                return target.job.id in coordinator.cluster.jobs
+            return coordinator.cluster.span_at(target.job.id, target.position) is not None
+
+        with suppress(TimeoutError):
+            async with asyncio.timeout(min(body.timeout, api.MAX_WAIT_SECONDS)):
+                # The last one tends to end last, so this wakes least often.
+                for target in reversed(targets):
+                    while unfinished(target):
+                        with coordinator.watching(target.job.id) as change:
+                            await change
+        views = Views(coordinator)
+        targets = [Target(coordinator.job(job.id), position) for job, position in targets]
+        progress = api.Progress(tasks=sum(len(target.positions) for target in targets), ended=0, failed=0)
+        for target in targets:
+            if target.position is None:
+                progress.ended += target.job.size - target.job.unfinished
+                progress.failed += target.job.failed
+            else:
+                progress.ended += not unfinished(target)
+        if progress.ended == progress.tasks:
+            progress.jobs = [views.info(target) for target in targets]
+        return call.reply(progress)
