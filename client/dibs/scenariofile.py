@@ -13,12 +13,14 @@ MAX_SCENARIO_BYTES = 256 << 20
 _DEPENDENCIES = ("after", "after_any", "after_fail")
 
 
-def read_scenario(path: str) -> Scenario:
+def read_scenario(path: str, needs_nodes: bool = True) -> Scenario:
     documents = yamlfile.read(path, MAX_SCENARIO_BYTES)
     if len(documents) != 1 or not isinstance(documents[0], yamlfile.Table):
-        raise BadInput(f"{path} is not a scenario. It needs the lists `nodes:` and `jobs:`; see docs/simulate.md.")
+        raise BadInput(
+            f"{path} is not a scenario. It needs the lists `nodes:` and `jobs:`. For a trace, give --format."
+        )
     sections = documents[0].convert(_read_section)
-    if "nodes" not in sections:
+    if needs_nodes and "nodes" not in sections:
         raise BadInput(f"{path} has no nodes. Add, for instance: nodes: [{{name: a, cpus: 8}}]")
     readers = {"nodes": _read_nodes, "queues": _read_queue, "jobs": _read_jobs}
     return Scenario(*([read(table) for table in sections.get(name, ())] for name, read in readers.items()))  # type: ignore[arg-type]

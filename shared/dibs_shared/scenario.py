@@ -5,12 +5,16 @@ from typing import Annotated
 from msgspec import Struct
 
 from dibs_shared import options as kinds
-from dibs_shared.options import DURATION, WORD, Kind, Option, Options
+from dibs_shared.options import WORD, Kind, Option, Options
 from dibs_shared.settings import QueueSpec
 from dibs_shared.spec import JobSpec
+from dibs_shared.units import parse_duration
 
 MAX_JOBS = 5_000_000
 MAX_NODES = 100_000
+MAX_CPUS = 1_000_000  # On one node.
+
+_SECONDS = Kind(lambda value: parse_duration(kinds.read_duration(value)), float)
 
 
 def _count(low: int, high: int) -> Kind:
@@ -20,7 +24,7 @@ def _count(low: int, high: int) -> Kind:
 class SimulatedNodes(Struct):
     name: Annotated[str, Option(WORD, "", "")] = "node"
     count: Annotated[int | None, Option(_count(1, MAX_NODES), "", "")] = None
-    cpus: Annotated[int, Option(_count(1, 1_000_000), "", "")] = 1
+    cpus: Annotated[int, Option(_count(1, MAX_CPUS), "", "")] = 1
     mem: Annotated[str, Option(kinds.SIZE, "", "")] = "1024T"
     gpus: Annotated[int, Option(_count(0, 1024), "", "")] = 0
     disk: Annotated[str, Option(kinds.SIZE, "", "")] = "1024T"
@@ -30,24 +34,28 @@ class SimulatedNodes(Struct):
     labels: Annotated[dict[str, str], Option(kinds.LABELS, "", "")] = {}
     taints: Annotated[list[str], Option(kinds.WORDS, "", "")] = []
     resources: Annotated[dict[str, str], Option(kinds.RESOURCES, "", "")] = {}
-    at: Annotated[str, Option(DURATION, "", "")] = "0"
-    until: Annotated[str | None, Option(DURATION, "", "")] = None
+    at: Annotated[float, Option(_SECONDS, "", "")] = 0.0
+    until: Annotated[float | None, Option(_SECONDS, "", "")] = None
 
 
-class SimulatedJobs(Struct):
+class SimulatedJobs(Struct, gc=False):
     spec: JobSpec
     source: str  # Where it was written, for messages.
     after: dict[str, list[str]] = {}  # By option, the names of other jobs.
-    at: Annotated[str, Option(DURATION, "", "")] = "0"
-    runs: Annotated[str | None, Option(DURATION, "", "")] = None
+    at: Annotated[float, Option(_SECONDS, "", "")] = 0.0
+    runs: Annotated[float | None, Option(_SECONDS, "", "")] = None
     user: Annotated[str, Option(WORD, "", "")] = "user"
     count: Annotated[int | None, Option(_count(1, MAX_JOBS), "", "")] = None
+    name: str | None = None  # In place of the spec's, so that a trace's jobs can share their specs.
 
 
 class Scenario(Struct):
     nodes: list[SimulatedNodes]
     queues: list[QueueSpec]
     jobs: list[SimulatedJobs]
+    is_replay: bool = False  # A job that these nodes and queues refuse is then dropped, and is no error.
+    dropped: dict[str, int] = {}  # How many of a trace's rows, for each reason.
+    notes: list[str] = []  # What had to be assumed.
 
 
 NODE_OPTIONS = Options(SimulatedNodes, "node")
@@ -77,3 +85,7 @@ class Summary(Struct):
     gpu_utilization: float
     evictions: int
     waiting: dict[str, str]  # For the first jobs that were left waiting, why.
+    dropped: int
+    dropped_for: dict[str, int]
+    notes: list[str]
+    policy: str = ""  # The settings that tell it from the others in a comparison.

@@ -1,0 +1,1 @@
+"""Records of real work, turned into scenarios for `dibs simulate`."""

@@ -1,0 +1,149 @@
+"""Slurm's accounting, as `sacct --parsable2` prints it, with its header and whichever columns were asked for."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from dibs.traces.pool import Log, LoggedJob
+from dibs_shared.errors import BadInput
+from dibs_shared.options import read_count
+from dibs_shared.scenario import MAX_JOBS
+from dibs_shared.units import parse_size
+
+Value = TypeVar("Value")
+
+_EXPORT = "Export with: sacct -a -X --parsable2 -S DATE -o JobID,User,Submit,Start,End,Timelimit,AllocTRES,State"
+_CPUS = ("alloccpus", "ncpus", "reqcpus")
+_TRES = ("alloctres", "reqtres")
+_NEEDED = {
+    "Submit": ("submit", "eligible"),
+    "Elapsed, or Start and End": ("elapsedraw", "elapsed", "end"),
+    "AllocCPUS or AllocTRES": (*_CPUS, *_TRES),
+}
+_NO_VALUE = ("", "unknown", "none", "unlimited", "partition_limit", "invalid")
+_UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED", "PD", "R", "S")
+# sacct does not quote, so these may hold the separator.
+_FREE_TEXT = ("jobname", "submitline", "comment", "constraints", "workdir")
+
+
+class _Row(dict[str, str]):
+    def read(self, parse: Callable[[str], Value], *columns: str) -> Value | None:
+        """From the first of the columns that has a value."""
+        for column in columns:
+            if (text := self.get(column, "")).lower() not in _NO_VALUE:
+                try:
+                    return parse(text)
+                except (BadInput, ValueError) as error:
+                    raise BadInput(f"{column} is {text[:60]!r}. {error}") from None
+        return None
+
+
+def read(path: str, lines: list[str]) -> Log:
+    header: list[str] = []
+    jobs: list[LoggedJob] = []
+    unfinished = 0
+    for number, line in enumerate(lines, 1):
+        cells = [cell.strip() for cell in line.split("|")]
+        names = [cell.lower() for cell in cells]
+        try:
+            if not header and len(cells) > 1 and {"jobid", "jobidraw", "submit"} & {*names}:
+                header = _checked_header(names)
+            elif header and any(cells) and names != header and not line.startswith("#"):
+                row = _split_row(header, cells)
+                if "." in (row.read(str, "jobid", "jobidraw") or ""):
+                    continue  # A step, which runs inside its job's allocation.
+                if row.get("state", "").upper() in _UNFINISHED or row.get("end") == "Unknown":
+                    unfinished += 1
+                else:
+                    jobs.append(_read_job(row, number))
+        except BadInput as error:
+            raise BadInput(f"{path}, line {number}: {error}") from None
+        if len(jobs) > MAX_JOBS:
+            raise BadInput(f"{path} has more jobs than the limit of {MAX_JOBS:,}. Split it.")
+    if not header:
+        raise BadInput(f"{path} has no line of column names with | between them. {_EXPORT}")
+    first = min((job.at for job in jobs), default=0)
+    for job in jobs:
+        job.at -= first
+    return Log(jobs, unfinished=unfinished)
+
+
+def _checked_header(names: list[str]) -> list[str]:
+    usable = {*names} - (set() if "start" in names else {"end"})
+    for wanted, columns in _NEEDED.items():
+        if usable.isdisjoint(columns):
+            raise BadInput(f"the columns lack {wanted}. {_EXPORT}")
+    return names
+
+
+def _split_row(header: list[str], cells: list[str]) -> _Row:
+    extra = len(cells) - len(header)
+    if extra > 0 and (text := next((header.index(name) for name in _FREE_TEXT if name in header), None)) is not None:
+        del cells[text : text + extra]
+    elif extra:
+        raise BadInput(f"it has {len(cells)} fields, but the header has {len(header)}. Mend the row, or remove it.")
+    return _Row(zip(header, cells, strict=True))
+
+
+def _read_job(row: _Row, line: int) -> LoggedJob:
+    at, start, end = row.read(_moment, "submit", "eligible"), row.read(_moment, "start"), row.read(_moment, "end")
+    if at is None:
+        raise BadInput("it has no Submit time. Mend the row, or remove it.")
+    runs = row.read(read_count, "elapsedraw") or row.read(_seconds, "elapsed")
+    if runs is None:
+        runs = 0 if start is None or end is None else max(0, end - start)
+    limit = row.read(_seconds, "timelimit") or 60 * (row.read(read_count, "timelimitraw") or 0)
+    cpus, gpus, mem = row.read(_trackables, *_TRES) or (0, 0, 0)
+    cpus = cpus or row.read(_count, *_CPUS) or 0
+    nodes = row.read(_count, "nnodes", "allocnodes") or 1
+    mem = mem or row.read(lambda text: _requested_mem(text, cpus, nodes), "reqmem") or 0
+    name = row.read(str, "jobid", "jobidraw") or f"line{line}"
+    number = int(digits[0]) if (digits := re.match(r"\d{1,18}", name)) else 0
+    user = row.read(str, "user", "uid") or "unknown"
+    return LoggedJob(at, number, name, user, runs, limit, cpus, line, gpus, mem, start)
+
+
+def _moment(text: str) -> float:
+    if text.isdecimal():
+        return read_count(text)
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise BadInput("Write it like 2026-03-01T14:05:00, or as seconds since 1970.") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _seconds(text: str) -> float:
+    match = re.fullmatch(r"(?:(?:(\d{1,6})-)?(\d{1,6}):)?(\d\d?):(\d\d(?:\.\d+)?)", text)
+    if not match:
+        raise BadInput("Write it like 05:00, 01:30:00 or 2-00:00:00.")
+    return sum(float(part or 0) * unit for part, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
+
+
+def _count(text: str) -> int:
+    """sacct shortens 2048 to 2K."""
+    return parse_size(text) if text[-1] in "KM" else read_count(text)
+
+
+def _mem(text: str) -> int:
+    return parse_size(text + "M" * text[-1].isdecimal())
+
+
+def _requested_mem(text: str, cpus: int, nodes: int) -> int:
+    """Before Slurm 21.08 it ends in c, for each CPU, or in n, for each node."""
+    return _mem(text.rstrip("cn?") or "0") * {"c": cpus, "n": nodes}.get(text[-1], 1)
+
+
+def _trackables(text: str) -> tuple[int, int, int]:
+    """CPUs, GPUs and memory, from `cpu=8,gres/gpu:a100=2,gres/gpu=2,mem=64G`."""
+    pairs = [pair.rpartition("=") for pair in text.split(",")]
+    if not all(name and amount for name, _, amount in pairs):
+        raise BadInput("Write it like cpu=8,mem=64G,gres/gpu=2.")
+    amounts = {name.strip(): amount for name, _, amount in pairs}
+    by_type = sum(_count(amount) for name, amount in amounts.items() if name.startswith("gres/gpu:"))
+    return (
+        _count(amounts.get("cpu", "0")),
+        _count(amounts.get("gres/gpu", "0")) or by_type,
+        _mem(amounts.get("mem", "0")),
+    )
