@@ -15,19 +15,13 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import psutil
-from peers import DIBS, Dibs, HyperQueue, Slurm, run, until
+from peers import DIBS, Dibs, HyperQueue, Slurm, cpu_seconds, run, timed, until
 
 from dibs.personal import lifecycle, locks
 from dibs.personal.home import Home
 
 TRUE = ["/bin/true"]
 MIB = 1 << 20
-
-
-def timed(action):
-    began = time.perf_counter()
-    action()
-    return time.perf_counter() - began
 
 
 def medians(repeats, **contenders):
@@ -145,11 +139,6 @@ def footprint(state, names, settle, seconds):
         report(f"{state} {name}", "% of a CPU", {"dibs": 100 * (sum(map(cpu_seconds, tree)) - before[name]) / seconds})
         report(f"{state} {name}", "MiB, PSS", {"dibs": sum(one.memory_full_info().pss for one in tree) / MIB})
         report(f"{state} {name}", "MiB, sum of RSS", {"dibs": sum(one.memory_info().rss for one in tree) / MIB})
-
-
-def cpu_seconds(process):
-    """To the nanosecond: ticks would round a little use by many processes down to none."""
-    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat")) / 1e9
 
 
 def idle(start, ours, theirs):

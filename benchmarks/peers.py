@@ -21,6 +21,17 @@ def until(ready, pause=0.002):
         time.sleep(pause)
 
 
+def timed(action):
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def cpu_seconds(process):
+    """To the nanosecond: ticks would round a little use by many processes down to none."""
+    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat")) / 1e9
+
+
 def run(*command, **options):
     return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
 

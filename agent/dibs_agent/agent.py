@@ -175,7 +175,7 @@ class Agent:
 
     def tend(self) -> None:
         """Called every few seconds."""
-        self.flock.wake_the_stopped()
+        self.flock.free_the_stopped()
         news = self._meter.measure(self.flock.handles, self.flock.by_slot)
         if news.hardware:
             self.flock.set_hardware(news.hardware.cpus, self._devices())

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import secrets
 import shutil
 import signal
@@ -14,7 +15,7 @@ from typing import Protocol
 import msgspec
 
 from dibs_agent.cells import AffinityCell, GuestCell, V1Cell, V2Cell
-from dibs_agent.cells.base import send_signal
+from dibs_agent.cells.base import read, send_signal
 from dibs_agent.cells.discovery import MakeCell
 from dibs_agent.frames import take_frames
 from dibs_agent.handle import Handle
@@ -105,9 +106,14 @@ class Flock:
             for lease, position in [one.running]
         ]
 
-    def wake_the_stopped(self) -> None:
-        """For the moment of a spawn a user can signal the shepherd, and a stopped one would keep no limit."""
-        send_signal([one.pid for one in self.by_slot.values() if one.connection and one.pid], signal.SIGCONT)
+    def free_the_stopped(self) -> None:
+        """During a spawn a user can signal the shepherd, and a stopped one would keep no limit. If it is still
+        theirs to stop again, it is killed, and its task with it."""
+        for handle in self.by_slot.values() if os.geteuid() == 0 else ():
+            if handle.connection and handle.pid and handle.user != "root":
+                with suppress(OSError):
+                    if b"State:\tT" in (status := read(f"/proc/{handle.pid}/status")):
+                        send_signal([handle.pid], signal.SIGCONT if b"Uid:\t0\t" in status else signal.SIGKILL)
 
     def _retire(self, handle: Handle) -> None:
         handle.reusable = False

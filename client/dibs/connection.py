@@ -4,6 +4,7 @@ import os
 import socket
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Self
 
 from dibs_shared import VERSION
@@ -59,7 +60,8 @@ class Connection:
             f"{method} {target} HTTP/1.1\r\n{self._headers}Content-Type: application/msgpack\r\n"
             f"Idempotency-Key: {key}\r\nContent-Length: {len(body)}\r\n\r\n"
         )
-        self._socket.sendall(head.encode() + body)
+        with suppress(BrokenPipeError):  # It may have refused the request at its head, and said why.
+            self._socket.sendall(head.encode() + body)
         received = bytearray()
         while (end := received.find(b"\r\n\r\n")) < 0:
             received += self._receive()

@@ -9,6 +9,7 @@ DibsError
     Denied          the caller may not do this
         Unidentified    there is no token, or it is not a valid one
     Busy            the caller is over a limit of rate, and may try again
+        TooSlow     the request took too long to arrive
     StoreFailure    the change could not be saved, so it was not made
     Unreachable     the cluster, or the node that is needed, does not answer
     WaitTimeout     the jobs did not end in the time given
@@ -51,6 +52,10 @@ class Unidentified(Denied):
 
 class Busy(DibsError):
     http_status = 429
+
+
+class TooSlow(Busy):
+    http_status = 408
 
 
 class StoreFailure(DibsError):

@@ -18,7 +18,9 @@ UNREAD_SECONDS = 60
 _HANDSHAKE_SECONDS = 60
 _BACKLOG = 4096
 _OPTIONS: dict[str, Any] = {"keepalive_timeout": 3600, "access_log": None, "auto_decompress": False}
-_TOO_SLOW = msgspec.json.encode(Problem("Busy", f"A request has to arrive within {STRANGER_SECONDS} s of connecting."))
+_TOO_SLOW = msgspec.json.encode(
+    Problem("TooSlow", f"A request has to arrive within {STRANGER_SECONDS} s of connecting.")
+)
 
 
 class Connection(web.RequestHandler):

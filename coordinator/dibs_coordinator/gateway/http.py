@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler, Middleware
 from dibs_coordinator.gateway.budgets import Budget
 from dibs_coordinator.service.access import Caller
 from dibs_shared import VERSION, api
-from dibs_shared.errors import BadInput, Busy, DibsError, TooLarge
+from dibs_shared.errors import BadInput, DibsError, TooLarge, TooSlow
 
 MSGPACK = "application/msgpack"
 MAX_BODY_BYTES = 16 << 20
@@ -83,7 +83,7 @@ async def _receive(request: web.Request, limit: int) -> bytearray:
                 _check_size(len(body), limit)
                 deadline.reschedule(_PAUSE_SECONDS + min(loop.time(), began + len(body) / _SLOWEST_BYTES_PER_SECOND))
     except TimeoutError:
-        raise Busy(f"The body came too slowly. The limits are 64 KiB/s, and pauses of {_PAUSE_SECONDS} s.") from None
+        raise TooSlow(f"The body came too slowly. The limits are 64 KiB/s, and pauses of {_PAUSE_SECONDS} s.") from None
     except (ConnectionError, web.RequestPayloadError):
         raise BadInput("The request's body was cut short.") from None
     return body
