@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench constraints
+.PHONY: demo test lint bench faults soak constraints
 
 $(VENV)/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -25,6 +25,13 @@ bench: $(VENV)/ready
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python benchmarks/launch.py
 	$(BIN)/python benchmarks/placement.py
+	$(BIN)/python benchmarks/scale.py
+
+faults: $(VENV)/ready
+	$(BIN)/python -m tests.faults 0 10000
+
+soak: $(VENV)/ready
+	timeout 600 unshare --net $(BIN)/python -m tests.faults.soak
 
 # Pins what is installed in the virtual environment now.
 constraints:

@@ -39,11 +39,8 @@ def test_one_command_on_each_machine_makes_a_cluster_whose_services_restart_unde
         install = [sys.executable, "-c", _UNCHECKED, "install"]
     else:
         install = [*DIBS, "install"]
-    if WITH_RAY:
-        drop_in("TimeoutStartSec=30min\nWatchdogSec=10min")
-    else:
-        start = f"{sys.executable} {ROOT}/tests/vm/without_ray.py coordinator --config /etc/dibs/coordinator.yaml"
-        drop_in(f"ExecStart=\nExecStart={start}")
+    start = f"{sys.executable} {ROOT}/tests/vm/{'patient' if WITH_RAY else 'without'}_ray.py"
+    drop_in(f"ExecStart=\nExecStart={start} coordinator --config /etc/dibs/coordinator.yaml")
 
     sudo, _, *paste = run(*install, "--admins", "@sudo").split()
     assert sudo == "sudo" and paste[:2] == ["install", "--join"]

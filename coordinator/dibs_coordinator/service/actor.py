@@ -40,8 +40,7 @@ class Scheduler:
         os.umask(0o077)
         _start_log(socket.with_name("scheduler.log"), journal)
         threading.Thread(target=_exit_with, args=(psutil.Process(supervisor),), daemon=True).start()
-        # Ray's modules are a large heap that never dies; full collections need not walk it.
-        gc.freeze()
+        _collect_seldom()
         try:
             with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
                 runner.run(
@@ -62,9 +61,15 @@ class Gateway:
 
         if version != VERSION:
             return f"it has dibs {VERSION}, and the coordinator {version}"
-        gc.freeze()
+        _collect_seldom()
         uvloop.new_event_loop().run_until_complete(relay.serve(scheduler, secret, host))
         return "it lost the scheduler"
+
+
+def _collect_seldom() -> None:
+    """Ray's modules never die, and nodes and jobs seldom do. With thousands, a full collection takes a second."""
+    gc.freeze()
+    gc.set_threshold(50_000, 5, 10)
 
 
 def _start_log(path: Path, journal: bool) -> None:

@@ -100,7 +100,8 @@ class Coordinator:
         try:
             effects = scheduler.decide(self.cluster, time.time())
             self.store.save(effects)
-            binds = [(slot.node, self._bind(slot, leases)) for slot, leases in effects.binds.values()]
+            environments: dict[int, Raw] = {}
+            binds = [(slot.node, self._bind(slot, leases, environments)) for slot, leases in effects.binds.values()]
             self.store.commit()
         except Exception as error:
             self._roll_back(error)
@@ -115,7 +116,7 @@ class Coordinator:
         elif self.cluster.wake_at < NEVER:
             self._alarm = self._loop.call_later(self.cluster.wake_at - time.time() + 0.002, self._expect_commit)
 
-    def _bind(self, slot: Slot, spans: list[Span]) -> Bind:
+    def _bind(self, slot: Slot, spans: list[Span], environments: dict[int, Raw]) -> Bind:
         bind = Bind(slot.id, slot.limits, [], {}, slot.ask.user, self.access.allows_root)
         for span in spans:
             spec, environment = self.store.spec(span.job)
@@ -124,8 +125,9 @@ class Coordinator:
             if gang := self.cluster.jobs[span.job].gang:
                 lease.rendezvous, lease.local_rank = gang.rendezvous, span.local_rank
             bind.leases.append(lease)
-            if environment not in bind.environments:
-                bind.environments[environment] = Raw(self.store.environment(environment))
+            if environment not in environments:
+                environments[environment] = Raw(self.store.environment(environment))
+            bind.environments[environment] = environments[environment]
         return bind
 
     def _perform(self, effects: Effects, binds: list[tuple[str, Bind]]) -> None:
