@@ -43,6 +43,7 @@ class Policy(Struct, frozen=True):
     preset: Annotated[str, Option(kinds.one_of("default", "easy"), "NAME", "Sets all the others.")] = "default"
     placement: Annotated[str, Option(kinds.one_of("spread", "pack"), "NAME", "Least or most requested.")] = "spread"
     fair: Annotated[bool, Option(FLAG, "", "Order by shares; else first come, first served.")] = True
+    short_first: Annotated[bool, Option(FLAG, "", "Within equal shares, short jobs go first.")] = True
     preempt: Annotated[bool, Option(FLAG, "", "Evict for priority.")] = True
     reclaim: Annotated[bool, Option(FLAG, "", "Evict for a queue's deserved amount.")] = True
     reserve: Annotated[bool, Option(FLAG, "", "Keep room for the first job that lacks it.")] = True
@@ -52,7 +53,10 @@ class Policy(Struct, frozen=True):
     half_life: Annotated[str, Option(spec.TIME, "TIME", "Of past use.")] = "7d"
 
 
-_PRESETS = {"default": Policy(), "easy": Policy("easy", fair=False, preempt=False, reclaim=False, lend="0s")}
+_PRESETS = {
+    "default": Policy(),
+    "easy": Policy("easy", fair=False, short_first=False, preempt=False, reclaim=False, lend="0s"),
+}
 
 
 class NodeSettings(Struct, omit_defaults=True):

@@ -53,13 +53,14 @@ class Admitter:
         ask, retry_mem = self._judged.get(key), parse_size(spec.retry_mem) if spec.retry_mem else 0
         if ask is None:
             ask = _make_ask(cluster, spec, user, self._volumes(spec, user))
-            larger = structs.replace(ask, shape=structs.replace(ask.shape, mem=retry_mem)) if retry_mem else None
-            for one in filter(None, (ask, larger)):
-                try:
-                    _check_limits(queue, one, spec.tasks or 1, is_admin)
-                    _check_ever_fits(cluster, queue, one, minimum, min(minimum, per_node))
-                except NeverFits as error:
-                    raise NeverFits(str(error).replace("--mem", "--mem" if one is ask else "--retry-mem")) from None
+            asks = {"--mem": ask}
+            if retry_mem:
+                asks["--retry-mem"] = structs.replace(ask, shape=structs.replace(ask.shape, mem=retry_mem))
+            for mem_option, one in asks.items():
+                _check_limits(queue, one, spec.tasks or 1, is_admin)
+                if cluster.nodes.hosts and cluster.eligible.fits_somewhere(one.shape) < min(minimum, per_node):
+                    raise NeverFits(_why_no_node(cluster, one.shape, min(minimum, per_node), mem_option))
+                _check_fits_as_a_whole(cluster, queue, one, minimum, min(minimum, per_node))
             self._judged[key] = ask
 
         program, indices = spec.command[0], spec.indices
@@ -126,10 +127,8 @@ def _check_limits(queue: Queue, ask: Ask, tasks: int, is_admin: bool) -> None:
                 )
 
 
-def _check_ever_fits(cluster: Cluster, queue: Queue, ask: Ask, minimum: int, per_node: int) -> None:
+def _check_fits_as_a_whole(cluster: Cluster, queue: Queue, ask: Ask, minimum: int, per_node: int) -> None:
     nodes, shape = cluster.nodes, ask.shape
-    if nodes.hosts and cluster.eligible.fits_somewhere(shape) < per_node:
-        raise NeverFits(_why_no_node(cluster, shape, per_node))
     if nodes.hosts and shape.volumes:
         whole = cluster.with_space(ask, per_node).shape
         counts = np.array([nodes.count_on(row, whole, when_empty=True) for row in range(len(nodes.hosts))])
@@ -160,7 +159,7 @@ def _check_ever_fits(cluster: Cluster, queue: Queue, ask: Ask, minimum: int, per
     raise NeverFits(f"This job needs {asked} at once, but {limit}. {fix}, or use another --queue.")
 
 
-def _why_no_node(cluster: Cluster, shape: Shape, tasks: int) -> str:
+def _why_no_node(cluster: Cluster, shape: Shape, tasks: int, mem_option: str) -> str:
     nodes, left = cluster.nodes, cluster.eligible.matching(shape.where).copy()
     if not left.any():
         reasons = [filters.first_refusal(host.record, shape.where) or "" for host in nodes.hosts]
@@ -180,7 +179,9 @@ def _why_no_node(cluster: Cluster, shape: Shape, tasks: int) -> str:
             if resource in _CANNOT:
                 return _CANNOT[resource]
             most = describe_amount(resource, int(nodes.capacity[resource][left].max()))
-            option = f"--{resource}" if resource in ("cpus", "mem", "gpus", "disk") else "--resource"
+            option = {"cpus": "--cpus", "mem": mem_option, "gpus": "--gpus", "disk": "--disk"}.get(
+                resource, "--resource"
+            )
             where, also = (" on each node", " or --per-node") if tasks > 1 else ("", "")
             return f"This job asks for {asked}{where}, but {among} has {most}. Lower {option}{also}."
         if not (counts[left] >= tasks).all():

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from functools import lru_cache
 from heapq import heapify, heappop, heappush
 from random import Random
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 
 from dibs_coordinator.core.blame import Blame
 from dibs_coordinator.core.effects import Effects
 from dibs_coordinator.core.filters import Eligibility
+from dibs_coordinator.core.lengths import Lengths
 from dibs_coordinator.core.lines import Lines, Together
 from dibs_coordinator.core.model import Ask, Job, Slot, Span, Volume
 from dibs_coordinator.core.nodes import Host, Nodes
@@ -31,6 +32,14 @@ NEVER = float("inf")
 def shared_copy(ask: Ask) -> Ask:
     """Equal asks become one object, which is smaller, and works out its hash and amounts once."""
     return ask
+
+
+class Times(NamedTuple):
+    """The policy's, in seconds."""
+
+    lend: float
+    patience: float
+    age: float
 
 
 class Backlog(list[Span]):
@@ -103,6 +112,9 @@ class Cluster:
         self.at_caps: dict[tuple[Queue, str], int] = {}
         self.reservations: dict[int, Reservation] = {}
 
+        self.growths = 0  # How often room has come free.
+        self.lengths = Lengths()
+
         self.pace = Pace(leasing)
         self.hungry: dict[int, Occupancy] = {}  # Slots of short tasks that may have room for more.
         self.deep: dict[int, Occupancy] = {}  # Slots that were given more than one task.
@@ -112,8 +124,14 @@ class Cluster:
     def paused(self) -> bool:
         return self.now < self.paused_until
 
+    @property
+    def epoch(self) -> int:
+        """While this stays the same, nodes only fill up."""
+        return self.growths + self.nodes.version
+
     def set_policy(self, policy: Policy) -> None:
         self.policy = policy
+        self.times = Times(*(parse_duration(getattr(policy, name)) for name in Times._fields))
         self.queues.half_life = parse_duration(policy.half_life)
 
     def standing(self, holder: Holder) -> float:
@@ -242,6 +260,7 @@ class Cluster:
         return dropped
 
     def room_grew(self) -> None:
+        self.growths += 1
         self.claims_changed = self.round_due = True
 
     def rules_changed(self) -> None:

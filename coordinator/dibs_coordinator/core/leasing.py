@@ -4,8 +4,9 @@ from heapq import heapify, heappop, heapreplace
 
 from dibs_coordinator.core import placement, slots
 from dibs_coordinator.core.cluster import Cluster, Occupancy
-from dibs_coordinator.core.lines import Line, Order
+from dibs_coordinator.core.lines import Line
 from dibs_coordinator.core.model import Ask, Job
+from dibs_coordinator.core.order import Order
 from dibs_coordinator.core.rounds import Round
 from dibs_coordinator.core.trial import Trial
 from dibs_shared.link import LEASE_SECONDS
@@ -48,9 +49,9 @@ def _first_rival(cluster: Cluster, round: Round, occupancy: Occupancy) -> int:
                 or not cluster.eligible.usable(line.shape.where)[row]
             ):
                 return False
-            return (not line.gang and cluster.nodes.count_on(row, line.shape) > 0) or round.may_be_target(line)
+            return (not line.gang and cluster.nodes.count_on(row, line.shape) > 0) or round.targets.may_be_one(line)
 
-        order, reached_own = Order(cluster.standing_in_trial, competes), False
+        order, reached_own = Order(cluster, competes, in_trial=True), False
         for _, line in zip(range(_LINES_CONSIDERED), order.lines(queues.root), strict=False):
             order.passed.add(line)
             if line is own:

@@ -1,17 +1,15 @@
-"""Who is next. Jobs that could start, and ask for the same, wait in one line in the order submitted."""
+"""Jobs that could start, and ask for the same, wait in one line in the order submitted."""
 
-from bisect import bisect_left, bisect_right, insort
+from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Callable, Iterator
-from heapq import heapify, heappop, heappush, heapreplace
-from itertools import takewhile
+from heapq import heappop, heappush
 from operator import attrgetter
 from typing import NamedTuple
 
-from dibs_coordinator.core.model import Ask, Shape
-from dibs_coordinator.core.queues import Account, Holder, Queue, Queues
+from dibs_coordinator.core.model import Ask
+from dibs_coordinator.core.queues import Account, Queue, Queues
 
-_place = attrgetter("place")
+place_of = attrgetter("place")
 
 
 class Together(NamedTuple):
@@ -33,10 +31,25 @@ class Line:
         self.heap: list[int] = []  # May hold jobs that have left, but never at the top.
         self.place = (0, 0)  # Among its user's lines.
         self.pool = (-1, 0)  # A version of the nodes, and `Targets.pool_of` then.
+        self.no_room_in = -1  # The last epoch in which it found none.
+        self._width: tuple[object, float] = None, 0
 
     @property
     def head(self) -> int:
         return self.heap[0]
+
+    @property
+    def is_oversize(self) -> bool:
+        """Bigger, all by itself, than what its queue is due."""
+        deserved, amounts = self.queue.deserved, self.queue.counted(self.shape.amounts)
+        return any(self.least * amount > deserved.get(name, 1 << 62) + 0.5 for name, amount in amounts)
+
+    def width(self, totals: dict[str, int]) -> float:
+        """The dominant share of the cluster that one start takes."""
+        if self._width[0] is not totals:
+            shares = [amount / (totals.get(resource) or 1) for resource, amount in self.shape.amounts]
+            self._width = totals, self.least * max(shares, default=0)
+        return self._width[1]
 
 
 class Lines:
@@ -46,7 +59,6 @@ class Lines:
         self.by_job: dict[int, Line] = {}
         self.priorities: Counter[tuple[Queue, int]] = Counter()
         self.millicpus: Counter[int] = Counter()
-        self.shapes: Counter[Shape] = Counter()
         self.best_effort = 0
         self._none_before = float("inf")
 
@@ -70,6 +82,7 @@ class Lines:
                 self._move(line)
 
     def _count(self, line: Line, tasks: int) -> None:
+        line.account.starts += (line.tasks + tasks) // line.least - line.tasks // line.least
         line.tasks += tasks
         if not line.shape.best_effort:
             waiting = line.queue.waiting
@@ -86,10 +99,10 @@ class Lines:
     def _move(self, line: Line) -> None:
         lines = line.account.lines
         if line.place[1]:
-            del lines[bisect_left(lines, line.place, key=_place)]
+            del lines[bisect_left(lines, line.place, key=place_of)]
         if line.heap:
             line.place = -line.ask.priority, line.heap[0]
-            insort(lines, line, key=_place)
+            insort(lines, line, key=place_of)
             return
         del self.by_key[line.ask, line.gang]
         self._tally(line, -1)
@@ -98,7 +111,6 @@ class Lines:
 
     def _tally(self, line: Line, change: int) -> None:
         self.best_effort += change * line.shape.best_effort
-        bump(self.shapes, line.shape, change)
         bump(self.millicpus, line.shape.least_millicpus, change)
         if not line.shape.best_effort:
             bump(self.priorities, (line.queue, line.ask.priority), change)
@@ -116,67 +128,3 @@ def bump(counter: Counter, key: object, change: int) -> None:  # type: ignore[ty
     counter[key] += change
     if not counter[key]:
         del counter[key]
-
-
-class Order:
-    """Lines in the order that they are served: by queue, down the tree, then by job priority, then by user.
-
-    A line comes up again, wherever its new share and its new first job put it, until it is in `passed`.
-    """
-
-    def __init__(
-        self,
-        standing: Callable[[Holder], float],
-        wanted: Callable[[Line], bool],
-        is_open: Callable[[Queue], bool] = bool,
-    ) -> None:
-        self._standing, self._wanted, self._is_open = standing, wanted, is_open
-        self.passed: set[Line] = set()
-
-    def lines(self, queue: Queue) -> Iterator[Line]:
-        if not queue.children:
-            merged = self._merge([(account, self._of_user(account)) for account in queue.busy])
-            return takewhile(lambda _: self._is_open(queue), merged)
-        return self._merge(
-            [
-                (child, self.lines(child))
-                for child in queue.children
-                if child.children or (child.busy and self._is_open(child))
-            ]
-        )
-
-    def _of_user(self, account: Account) -> Iterator[Line]:
-        lines, wanted, passed, at = account.lines, self._wanted, self.passed, 0
-        while at < len(lines):
-            line = lines[at]
-            if line in passed or not wanted(line):
-                at += 1
-                continue
-            before = lines[at - 1].place if at else None
-            yield line
-            at = bisect_right(lines, before, key=_place) if before else 0
-
-    def _merge(self, streams: list[tuple[Holder, Iterator[Line]]]) -> Iterator[Line]:
-        if len(streams) == 1:
-            yield from streams[0][1]
-            return
-        rank = self._rank
-        heap = [
-            (*rank(holder, line), number, line)
-            for number, (holder, stream) in enumerate(streams)
-            if (line := next(stream, None))
-        ]
-        heapify(heap)
-        while heap:
-            number = heap[0][3]
-            yield heap[0][4]
-            holder, stream = streams[number]
-            if line := next(stream, None):
-                heapreplace(heap, (*rank(holder, line), number, line))
-            else:
-                heappop(heap)
-
-    def _rank(self, holder: Holder, line: Line) -> tuple[int, float, int]:
-        if isinstance(holder, Queue):
-            return -holder.spec.priority, self._standing(holder) / holder.spec.weight, line.heap[0]
-        return line.place[0], self._standing(holder), line.heap[0]

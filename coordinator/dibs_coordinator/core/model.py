@@ -216,6 +216,7 @@ class PastUse(Struct, gc=False):
     user: str = ""
     mean: float = 0
     at: float = 0
+    overasked: float = 0  # A user's recent mean of log(time limit / run time).
 
 
 class Attempt(NamedTuple):

@@ -1,6 +1,7 @@
 """What each node has and has free, as columns, so that all nodes are judged in one operation."""
 
 from functools import cached_property
+from operator import mul
 
 import numpy as np
 from msgspec import structs
@@ -18,6 +19,8 @@ Mask = NDArray[np.bool_]
 # Tasks that ask for little or nothing would otherwise be limited only by the node falling over.
 MAX_UNPINNED_TASKS = 1024
 PLENTY = 1 << 40
+# Up to this many nodes, a plain loop is quicker than a call to NumPy.
+_FEW = 16
 BUILT_IN = ("cpus", "mem", "gpus", "disk", "bridge", "task-limit")
 # Columns that are not resources. Their names hold a space, which no resource's can.
 _SCRAP = "gpu scrap"  # The most that is left on one card that is partly taken.
@@ -294,17 +297,27 @@ class Nodes:
 
     def _charge(self, row: int, shape: Shape, limits: Limits, sign: int) -> None:
         cells, host = self._cells, self.hosts[row]
+        self.count(row, shape, limits, sign)
+        for zone in host.cpusets.zones if limits.pinned else ():
+            cpus, cores, mem = self.zones[zone.number]
+            cells[cpus][row], cells[cores][row], cells[mem][row] = zone.cpus, len(zone.whole), max(0, zone.mem)
+        self.clock = host.changed_at = self.clock + 1
+
+    def count(self, row: int, shape: Shape, limits: Limits, sign: int) -> None:
+        """Changes the amounts that are free, but not which CPUs."""
+        cells = self._cells
         for resource, amount in shape.node_amounts:
             cells[resource][row] += sign * amount
-        if limits.pinned:
-            if shape.cores:
-                cells["cpus"][row] += sign * limits.millicpus
-            for zone in host.cpusets.zones:
-                cpus, cores, mem = self.zones[zone.number]
-                cells[cpus][row], cells[cores][row], cells[mem][row] = zone.cpus, len(zone.whole), max(0, zone.mem)
+        if shape.cores:
+            cells["cpus"][row] += sign * limits.millicpus
         if limits.gpus:
-            cells["gpus"][row], cells[_SCRAP][row] = host.cards.charge(limits.gpus, sign * shape.milligpus)
-        self.clock = host.changed_at = self.clock + 1
+            cells["gpus"][row], cells[_SCRAP][row] = self.hosts[row].cards.charge(limits.gpus, sign * shape.milligpus)
+
+    def most_free(self, resource: str) -> int:
+        """On any one node that takes work."""
+        if len(self.hosts) <= _FEW:
+            return max([0, *map(mul, self._cells[resource], self._cells[_TAKES_WORK])])
+        return int((self.free[resource] * self.free[_TAKES_WORK]).max())
 
     def free_on(self, row: int, resource: str) -> int:
         return int(self._cells[resource][row])

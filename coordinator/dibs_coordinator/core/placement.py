@@ -71,6 +71,12 @@ def most_at_once(cluster: Cluster, line: Line, counts: Column) -> int:
     return int(counts.sum())
 
 
+def has_room(cluster: Cluster, line: Line, counts: Column | None = None) -> bool:
+    """For all that the line needs at once."""
+    counts = counts_for(cluster, line) if counts is None else counts
+    return (most_at_once(cluster, line, counts) if line.gang else int(np.count_nonzero(counts))) >= line.least
+
+
 class Placer:
     """Good for one round, in which nodes only fill up."""
 

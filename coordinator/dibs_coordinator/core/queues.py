@@ -40,6 +40,7 @@ class Account(Holder):
         super().__init__(PastUse(queue.name, user))
         self.queue = queue
         self.lines: list[Line] = []  # By priority, then by their first job.
+        self.starts = 0  # That those wait for: a gang is one.
 
 
 class Queue(Holder):

@@ -1,5 +1,7 @@
 """A waiting job's reason, in a word and in a sentence. The nodes' reasons are those that placement goes by."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from dibs_coordinator.core import filters, placement, volumes
@@ -74,7 +76,7 @@ def why_not_in_line(cluster: Cluster, job: Job) -> tuple[str, str]:
         return "array-limit", f"It runs {count_of(job.at_once, 'task')} at a time."
     slots = [one.slot for one in cluster.slots_of(job.id)]
     if victims := {cluster.slots[id].first.job for slot in slots for id in slot.deferred or () if id in cluster.slots}:
-        return "preempting", f"It starts once room has been made by {name_jobs(sorted(victims), len(victims))}."
+        return "preempting", f"It starts once room has been made by {name_some('job', sorted(victims))}."
     if not cluster.host_of(slots[0]).connected:
         return "node-silent", f"It was sent to node {slots[0].node}, which is not answering."
     return "starting", f"It is about to start on node {slots[0].node}."
@@ -154,19 +156,15 @@ def in_words(cluster: Cluster, round: Round, line: Line, outcome: Plan | Blocked
     due, resource = line.queue.within_deserved(line.shape.amounts)
     if due < line.least and round.targets.pool_of(line):
         holds, deserved = (describe_amount(resource, of[resource]) for of in (line.queue.held, line.queue.deserved))
-        if round.is_oversize(line):
+        if line.is_oversize:
             wait = f"so it may keep room only after a wait of {cluster.policy.patience}"
             return "share", f"{message} That is more than the {deserved} that queue {line.queue.name} is due, {wait}."
         return ("share", f"{message} Queue {line.queue.name} holds {holds} and is due {deserved}, so others go first.")
     return reason, message
 
 
-def name_jobs(ids: list[int], count: int) -> str:
-    named = ", ".join(map(str, ids[:NAMED]))
-    return f"job{'s' * (count > 1)} {named}" + f" and {count - NAMED:,} more" * (count > NAMED)
-
-
-def name_nodes(nodes: list[str]) -> str:
-    return f"node{'s' * (len(nodes) > 1)} {', '.join(nodes[:NAMED])}" + f" and {len(nodes) - NAMED} more" * (
-        len(nodes) > NAMED
-    )
+def name_some(noun: str, names: Sequence[object], count: int = 0) -> str:
+    """`count` is how many there are, if the names are only the first."""
+    count = count or len(names)
+    named = ", ".join(map(str, names[:NAMED]))
+    return f"{noun}{'s' * (count > 1)} {named}" + f" and {count - NAMED:,} more" * (count > NAMED)

@@ -43,6 +43,8 @@ def on_reported(cluster: Cluster, event: NodeReported) -> None:
                 began.pop(job.id, None)
                 _blame(cluster, job, event.name, report)
             cluster.pace.observe(job, report.seconds, cluster.now)
+            if report.cause in (None, "timeout", "oom"):
+                cluster.lengths.observe(cluster.queues.account(job.ask), job.ask, report.seconds)
             occupancy.progress_at = cluster.now
             if not occupancy.recalled:
                 cluster.hungry[occupancy.slot.id] = occupancy

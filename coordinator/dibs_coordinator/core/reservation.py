@@ -9,9 +9,8 @@ from dibs_coordinator.core import placement
 from dibs_coordinator.core.cluster import NEVER, Cluster
 from dibs_coordinator.core.lines import Line
 from dibs_coordinator.core.model import Ask, Shape
-from dibs_coordinator.core.nodes import Column, Mask
+from dibs_coordinator.core.nodes import PLENTY, Column, Mask
 from dibs_coordinator.core.trial import Placement, Trial
-from dibs_shared.units import parse_duration
 
 # A reservation that took more steps than this to work out is kept for a while, not worked out each round.
 _CHEAP_STEPS = 500
@@ -34,7 +33,8 @@ class Reservation:
         self.start_at: float | None = None  # None where tasks without limits are in the way.
         self._cluster, self._open_rows = cluster, open_rows
         self._locks: _Locks | None = None
-        with Trial(cluster) as trial:
+        by_cpu = bool(line.shape.cores or line.shape.numa == "single")  # Which CPUs are free matters too.
+        with Trial(cluster, is_rough=not by_cpu) as trial:
             self.tasks = self._soonest(trial, line)
             steps = trial.mark
             if self.start_at is None:
@@ -49,13 +49,25 @@ class Reservation:
                 self._vacate_loans(trial)
             self.rows = np.fromiter(self.tasks, np.int64)
             # What the nodes will have beyond the target's needs. It is negative where they still lack some.
-            self._spare = {resource: free[self.rows] for resource, free in cluster.nodes.free.items()}
-            counts = np.fromiter(self.tasks.values(), np.int64)
-            for resource, amount in _in_whole_cards(line.shape):
-                self._spare[resource] -= counts * amount
-            if line.shape.cores or line.shape.numa == "single":  # Which CPUs others take would matter too.
+            counts, free = np.fromiter(self.tasks.values(), np.int64), cluster.nodes.free
+            self._spare = {
+                name: free[name][self.rows] - counts * amount for name, amount in _in_whole_cards(line.shape)
+            }
+            if by_cpu:
                 self._spare["cpus"].clip(max=0, out=self._spare["cpus"])
-        self.stale_at = cluster.now + steps * _KEPT_SECONDS_PER_STEP * (steps > _CHEAP_STEPS)
+        self._kept_until = cluster.now + steps * _KEPT_SECONDS_PER_STEP * (steps > _CHEAP_STEPS)
+        self.epoch, self._together = cluster.epoch, line.gang
+        self.most_millicpus_left = PLENTY  # On any one node, for tasks that it does not let pass.
+        self._measure_left()
+
+    def is_current(self, line: Line) -> bool:
+        cluster = self._cluster
+        is_untouched = self.epoch == cluster.epoch and self._together == line.gang and not self._locks
+        return self.ask == line.ask and cluster.now < max(self._kept_until, is_untouched and self.start_at or 0)
+
+    def _measure_left(self) -> None:
+        if "cpus" in self._spare and len(self.rows) == len(self._cluster.nodes.hosts):
+            self.most_millicpus_left = max(0, *self._spare["cpus"].tolist())
 
     def _soonest(self, trial: Trial, line: Line) -> dict[int, int]:
         """Lets tasks reach their limits, in order, until there is room."""
@@ -95,7 +107,7 @@ class Reservation:
             wanted, lack = np.clip(most, 1, line.least), np.zeros(len(most))
             for resource, amount in _in_whole_cards(line.shape):
                 np.maximum(lack, 1 - cluster.nodes.free[resource] / (wanted * amount), out=lack)
-            return _Locks(now, self._best_rows(line, most, lack), {}, now + parse_duration(cluster.policy.patience))
+            return _Locks(now, self._best_rows(line, most, lack), {}, now + cluster.times.patience)
         if now < before.review_at:
             return before
         # The longer a task has run, the longer it is likely to go on. Ids tell their order.
@@ -106,7 +118,7 @@ class Reservation:
     def _vacate_loans(self, trial: Trial) -> None:
         """A lock may open at any time, so only what is as brief as a loan counts as gone by then."""
         cluster = self._cluster
-        soon = cluster.now + parse_duration(cluster.policy.lend)
+        soon = cluster.now + cluster.times.lend
         for slot in [slot for row in self.tasks for slot in cluster.nodes.hosts[row].slots.values()]:
             is_brief = (slot.ends_by or NEVER) <= min(soon + slot.ask.grace, self.start_at or NEVER)
             if (is_brief or slot.id in cluster.best_effort) and not slot.eviction:
@@ -120,7 +132,7 @@ class Reservation:
     def _best_rows(self, line: Line, most: Column, lack: NDArray[np.float64]) -> dict[int, int]:
         """Enough nodes, those that lack the least; or none, if there are not enough."""
         domains = placement.domains_of(self._cluster, line)
-        if placement.most_at_once(self._cluster, line, most) < line.least:
+        if not placement.has_room(self._cluster, line, most):
             return {}
         if line.gang and line.gang.within:
             possible = placement.by_domain(domains, most) >= line.least
@@ -133,19 +145,22 @@ class Reservation:
         cluster = self._cluster
         if ask.shape.best_effort and not self.ask.no_preempt:
             return True
-        if ask.time is None or (self._locks and ask.time > parse_duration(cluster.policy.lend)):
+        if ask.time is None or (self._locks and ask.time > cluster.times.lend):
             return False
         if self.start_at is None:
             return True
-        starts_by = max([slot.ends_by or NEVER for slot in cluster.leaving.values()], default=cluster.now)
-        return max(starts_by, cluster.now) + ask.time + ask.grace <= self.start_at
+        starts_by = cluster.now
+        if cluster.leaving:
+            starts_by = max(starts_by, *[slot.ends_by or NEVER for slot in cluster.leaving.values()])
+        return starts_by + ask.time + ask.grace <= self.start_at
 
-    def restrict(self, counts: Column, shape: Shape) -> None:
-        allowed = counts[self.rows]
-        for resource, amount in _in_whole_cards(shape):
+    def restricted(self, counts: Column, line: Line) -> Column:
+        counts, allowed = counts.copy(), counts[self.rows]
+        for resource, amount in _in_whole_cards(line.shape):
             if resource in self._spare:
                 np.minimum(allowed, self._spare[resource] // amount, out=allowed)
         counts[self.rows] = np.maximum(allowed, 0)
+        return counts - counts % placement.unit_of(line) if line.gang else counts
 
     def use_spare(self, placements: list[Placement], shape: Shape) -> None:
         for row, _ in placements:
@@ -153,6 +168,7 @@ class Reservation:
                 for resource, amount in _in_whole_cards(shape):
                     if resource in self._spare:
                         self._spare[resource][self.rows == row] -= amount
+        self._measure_left()
 
 
 def _in_whole_cards(shape: Shape) -> tuple[tuple[str, int], ...]:

@@ -7,7 +7,6 @@ from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.lines import Line
 from dibs_coordinator.core.queues import Headroom, Queue
 from dibs_coordinator.core.reservation import Reservation
-from dibs_shared.units import parse_duration
 
 _MAX_TARGETS = 8
 
@@ -18,25 +17,78 @@ class Targets:
     def __init__(self, cluster: Cluster, rehearsal: bool) -> None:
         self._cluster, self._rehearsal = cluster, rehearsal
         self.lines: list[Line] = []
-        self._pools: set[int] = set()
+        self._pools = {0}
         self.reservations: dict[Line, Reservation] = {}
         self.at_caps: dict[tuple[Queue, str], Line] = {}  # The first that has waited long at each.
+        self.patient_since = cluster.now - cluster.times.patience
+        self.is_vacant = cluster.policy.reserve
+        self._outrun: set[tuple[object, ...]] = set()
+
+    def promised(self) -> list[Line]:
+        """A target that others have been held back for keeps its place, against all but higher priority."""
+        cluster, priorities = self._cluster, self._cluster.lines.priorities
+        return [
+            line
+            for line in map(cluster.lines.by_job.get, cluster.targets)
+            if line
+            and line.heap[0] in cluster.targets
+            and cluster.jobs[line.heap[0]].is_target
+            and not (len(priorities) > 1 and any(_outranks(*other, line) for other in priorities))
+        ]
+
+    def is_unstarted(self, line: Line) -> bool:
+        return line.heap[0] not in self._cluster.leases_of
+
+    def has_earned(self, line: Line) -> bool:
+        """After a while, a job may pass what its queue is due; else a big one might never run."""
+        return line.since <= self.patient_since and self.is_unstarted(line)
+
+    def may_be_one(self, line: Line) -> bool:
+        if not self._cluster.policy.reserve or line.shape.best_effort or not self.is_unstarted(line):
+            return False
+        is_due = not line.queue.deserved or line.queue.within_deserved(line.shape.amounts)[0] >= line.least
+        return (is_due or self.has_earned(line)) and bool(self.pool_of(line))
+
+    def consider(self, line: Line, is_behind: bool, headroom: Headroom | None) -> bool:
+        """For a line that was refused, perhaps for an earlier job or at a cap. Returns whether it is now a target."""
+        cluster, rivalry = self._cluster, (line.account, line.shape.where, bool(line.shape.milligpus))
+        if not self.is_unstarted(line):
+            self._outrun.add(rivalry)  # The user's later jobs do not get to reserve against this one.
+        elif line.shape.best_effort or is_behind or not cluster.policy.reserve:
+            pass
+        elif headroom and headroom.queue and self.has_earned(line):
+            when_idle = cluster.queues.headroom(line.queue, line.ask, when_idle=cluster.queues.totals)
+            if when_idle.tasks >= line.least and self.pool_of(line):
+                self.at_caps.setdefault((headroom.queue, headroom.resource), line)
+        elif (
+            (self.has_earned(line) or not (self.lines or rivalry in self._outrun))
+            and self.has_place_for(line)
+            # On a full cluster, others' guarantees are not what holds a job back.
+            and (headroom is None or (headroom.guarantees and not placement.has_room(cluster, line)))
+            and self.may_be_one(line)
+        ):
+            self.add(line)
+            if len(self.lines) == 1 and (kept := cluster.reservations.get(line.heap[0])) and kept.is_current(line):
+                self.reservations[line] = kept
+            return True
+        return False
 
     def pool_of(self, line: Line) -> int:
         """Tells apart the sets of nodes that lines could use if these were empty. 0 if it would not fit then."""
         cluster = self._cluster
         if line.pool[0] != cluster.nodes.version or (line.gang and line.gang.joins):
             counts = placement.counts_for(cluster, line, when_empty=True)
-            fits = placement.most_at_once(cluster, line, counts) >= line.least
+            fits = placement.has_room(cluster, line, counts)
             kinds = tuple(name for name, _ in line.shape.amounts if name not in ("cpus", "mem"))
             line.pool = cluster.nodes.version, fits and (hash(((counts > 0).tobytes(), kinds)) or 1)
         return line.pool[1]
 
     def has_place_for(self, line: Line) -> bool:
-        return len(self.lines) < _MAX_TARGETS and self.pool_of(line) not in (0, *self._pools)
+        return len(self.lines) < _MAX_TARGETS and self.pool_of(line) not in self._pools
 
     def add(self, line: Line) -> None:
         self.lines.append(line)
+        self.is_vacant = False
         self._pools.add(self.pool_of(line))
 
     def ahead_of(self, line: Line | None) -> list[Line]:
@@ -45,12 +97,26 @@ class Targets:
     def binding(self, line: Line) -> list[Reservation]:
         return [kept for kept in map(self.reservation, self.ahead_of(line)) if not kept.lets_pass(line.ask)]
 
+    def surely_bar(self, line: Line) -> bool:
+        """A quick test, for a line that is no target itself."""
+        for kept in self.reservations.values():
+            if line.shape.least_millicpus > kept.most_millicpus_left and not kept.lets_pass(line.ask):
+                return True
+        return False
+
+    def note_start(self, line: Line) -> None:
+        """A reservation lasts into later rounds only while every start has been counted against it."""
+        if self._cluster.reservations:
+            behind = self.reservations.values() if line not in self.lines and line.shape.amounts else ()
+            for kept in self._cluster.reservations.values():
+                kept.epoch = kept.epoch if kept in behind else -1
+
     def reservation(self, line: Line) -> Reservation:
         """Worked out only once some job could take the target's room. From then on it is a promise."""
         cluster = self._cluster
         if line not in self.reservations:
             kept = cluster.reservations.get(line.head)
-            if not (kept and kept.ask == line.ask and cluster.now < kept.stale_at):
+            if not (kept and kept.is_current(line)):
                 open_rows = np.ones(len(cluster.nodes.hosts), bool)
                 for earlier in self.ahead_of(line):
                     open_rows[self.reservation(earlier).rows] = False
@@ -65,7 +131,7 @@ class Targets:
 
     def record(self) -> None:
         cluster, heads = self._cluster, [line.head for line in self.lines]
-        for id in set(cluster.targets) - set(heads):
+        for id in set(cluster.targets) - set(heads) if heads != cluster.targets else ():
             cluster.reservations.pop(id, None)
             if (job := cluster.jobs.get(id)) and job.is_target:
                 job.is_target = False
@@ -100,10 +166,19 @@ class Targets:
     def _lets_pass(self, other: Line, line: Line) -> bool:
         if other in self.lines:
             return self.reservation(other).lets_pass(line.ask)
-        if line.ask.time is None or line.ask.time > parse_duration(self._cluster.policy.lend):
+        if line.ask.time is None or line.ask.time > self._cluster.times.lend:
             return False
         # As on a locked node: room is lent for as long as tasks without limits are in the way.
         queue, resource = next(cap for cap, waiting in self.at_caps.items() if waiting is other)
         endless = [slot.ask for below in queue.subtree() for slot in below.slots.values() if slot.ask.time is None]
         held = sum(dict(ask.shape.amounts).get(resource, 0) for ask in endless)
         return held + other.least * dict(other.shape.amounts)[resource] > queue.cap.get(resource, 1 << 62)
+
+
+def _outranks(queue: Queue, priority: int, line: Line) -> bool:
+    if queue is line.queue:
+        return priority > line.ask.priority
+    theirs, ours = next(
+        pair for pair in zip(queue.path[::-1], line.queue.path[::-1], strict=False) if pair[0] is not pair[1]
+    )
+    return theirs.spec.priority > ours.spec.priority

@@ -10,8 +10,9 @@ Placement = tuple[int, Limits]  # A node's row, and what was taken there.
 class Trial:
     """Works on the real nodes and queues. Leaving a `with` undoes every step, newest first, unless kept."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._nodes, self._queues = cluster.nodes, cluster.queues
+    def __init__(self, cluster: Cluster, is_rough: bool = False) -> None:
+        """A rough one, which is much quicker, leaves out queues and which CPUs are taken. It can only vacate."""
+        self._nodes, self._queues, self._is_rough = cluster.nodes, cluster.queues, is_rough
         self._steps: list[tuple[bool, int, Shape, Limits, Ask | None]] = []
 
     def __enter__(self) -> "Trial":
@@ -47,6 +48,9 @@ class Trial:
         self._apply(take, row, shape, limits, ask)
 
     def _apply(self, take: bool, row: int, shape: Shape, limits: Limits, ask: Ask | None) -> None:
+        if self._is_rough:
+            self._nodes.count(row, shape, limits, -1 if take else 1)
+            return
         (self._nodes.retake if take else self._nodes.give)(row, shape, limits)
         if ask:
             self._queues.adjust(ask, 1 if take else -1)

@@ -12,24 +12,24 @@ from dibs_coordinator.core.admission import Admitter
 from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.lines import Line, Together
 from dibs_coordinator.core.model import Job
-from dibs_coordinator.core.reasons import NAMED, in_words, name_jobs, name_nodes, refusals_of, why_not_in_line
+from dibs_coordinator.core.reasons import NAMED, in_words, name_some, refusals_of, why_not_in_line
 from dibs_coordinator.core.reservation import Reservation
 from dibs_coordinator.core.rounds import Blocked, Plan, Round
 from dibs_coordinator.core.trial import Trial
 from dibs_shared.api import State, Why
 from dibs_shared.errors import DibsError
 from dibs_shared.spec import MIN_MEM, JobSpec, check_spec
-from dibs_shared.units import count_of, format_duration, parse_duration
+from dibs_shared.units import count_of, format_duration
 
 
 def _rehearse(cluster: Cluster, line: Line, job: int) -> tuple[Round, Plan | Blocked, list[int]]:
     """Runs a round as far as the line's last turn. Also returns the jobs that are served before it."""
     round, ahead = Round(cluster, rehearsal=True), list[Line]()
     reached = False
-    for other, order, due_only in round.turns():
+    for other, passed, due_only in round.turns:
         with Trial(cluster) as trial:
-            plan = round.turn(trial, other, order, due_only, evicting=other is line)
-        order.passed.add(other)
+            plan = round.turn(trial, other, passed, due_only, evicting=other is line)
+        passed.add(other)
         if other is line:
             reached = True
             if plan or line in round.verdicts:
@@ -112,11 +112,9 @@ def _explain(cluster: Cluster, job: Job, line: Line, spec: JobSpec, is_admin: bo
         nodes = list(dict.fromkeys(hosts[row].record.name for row, _ in outcome.placements))
         evicts = sorted({victim.job for victim in outcome.victims})
         when = (
-            f"once {name_jobs(evicts, len(evicts))} {'has' if len(evicts) == 1 else 'have'} been evicted"
-            if evicts
-            else "now"
+            f"once {name_some('job', evicts)} {'has' if len(evicts) == 1 else 'have'} been evicted" if evicts else "now"
         )
-        message = f"It would start {when}, on {name_nodes(nodes)}."
+        message = f"It would start {when}, on {name_some('node', nodes)}."
         return Why(
             id=job.id,
             state=State.PENDING,
@@ -152,7 +150,7 @@ def _candidates(
     nodes, shape = cluster.nodes, line.shape
     if reservation and reservation.job != line.head:
         start_at = reservation.start_at
-        seconds = parse_duration(cluster.policy.lend) if start_at is None else start_at - cluster.now - line.ask.grace
+        seconds = cluster.times.lend if start_at is None else start_at - cluster.now - line.ask.grace
         if 60 <= seconds < (line.ask.time or seconds + 1) + 1:
             # With a little slack, so that it still holds when the user has typed it.
             yield {"time": format_duration(seconds if start_at is None else max(1, seconds // 60 - 1) * 60)}
@@ -196,14 +194,13 @@ def _tell(why: Why, opening: str, how: str, now: float) -> str:
     if why.reason and (why.refusals or why.ahead or why.nodes):
         place = "It is first in its queue." if why.reason == "share" else "It is first in line."
         if why.ahead:
-            place = f"Ahead of it: {name_jobs(why.ahead, why.ahead_count)}."
+            place = f"Ahead of it: {name_some('job', why.ahead, why.ahead_count)}."
         wait = why.start_at is not None and format_duration(round(max(1, why.start_at - now)))
+        nodes = name_some("node", why.nodes)
         if why.nodes and wait:
-            place += f" It should start within {wait}, on {name_nodes(why.nodes)}, as running tasks reach their limits."
+            place += f" It should start within {wait}, on {nodes}, as running tasks reach their limits."
         elif why.nodes:
-            place += (
-                f" It has locked {name_nodes(why.nodes)}, where tasks have no time limit, so its start is not known."
-            )
+            place += f" It has locked {nodes}, where tasks have no time limit, so its start is not known."
         elif wait:
             place += f" By the running tasks' time limits, its turn may come in {wait}."
         lines.append(place)

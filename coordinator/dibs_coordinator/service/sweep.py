@@ -14,7 +14,9 @@ import psutil
 from dibs_coordinator.service import private_ray
 from dibs_shared.errors import DibsError
 
-Common, Value, Result = TypeVar("Common"), TypeVar("Value"), TypeVar("Result")
+Common = TypeVar("Common")
+Value = TypeVar("Value")
+Result = TypeVar("Result")
 
 
 def sweep(

@@ -1,0 +1,35 @@
+"""Quick tests of whether a line might find room. They err on the side of yes."""
+
+from dibs_coordinator.core.cluster import Cluster
+from dibs_coordinator.core.lines import Line
+from dibs_coordinator.core.nodes import PLENTY
+
+
+class Room:
+    """Good for one round, in which nodes only fill up."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self.forget()
+
+    def forget(self) -> None:
+        self._epoch = self._cluster.epoch
+        self.most_millicpus, self._most_mem = PLENTY, 1 << 62  # On any one node.
+
+    def measure(self) -> None:
+        nodes = self._cluster.nodes
+        self.most_millicpus, self._most_mem = nodes.most_free("cpus"), nodes.most_free("mem")
+
+    def might_fit(self, line: Line) -> bool:
+        shape = line.shape
+        return (
+            shape.least_millicpus <= self.most_millicpus
+            and shape.mem <= self._most_mem
+            and line.no_room_in != self._epoch
+        )
+
+    def note_none_for(self, line: Line) -> None:
+        """That stays so, from round to round, until some room comes free."""
+        if not (line.shape.volumes or (line.gang and line.gang.joins)):
+            line.no_room_in = self._epoch
+        self.measure()

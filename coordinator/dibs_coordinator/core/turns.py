@@ -1,0 +1,92 @@
+"""The order of a round's turns, and which lines can be spared theirs."""
+
+from collections.abc import Collection, Iterator
+
+from dibs_coordinator.core.cluster import Cluster
+from dibs_coordinator.core.lines import Line
+from dibs_coordinator.core.order import Order
+from dibs_coordinator.core.queues import Queue
+from dibs_coordinator.core.room import Room
+from dibs_coordinator.core.targets import Targets
+
+
+class Turns:
+    def __init__(
+        self, cluster: Cluster, targets: Targets, room: Room, refused: Collection[Line], rehearsal: bool
+    ) -> None:
+        self._cluster, self._targets, self._room, self._refused = cluster, targets, room, refused
+        self._rehearsal, queues = rehearsal, cluster.queues
+        self._contested = cluster.policy.fair and sum([bool(q.busy or q.slots) for q in queues.by_name.values()]) > 1
+        if self._contested:
+            queues.divide()
+        else:
+            for queue in queues.by_name.values():
+                queue.deserved = {}
+        self._least_millicpus = min(cluster.lines.millicpus, default=0)
+        self.claimants = self.queues_that_may_evict()
+        self.first_call: set[tuple[Queue, str]] = set()  # What is left of a queue's due, for an earlier job.
+
+    def __iter__(self) -> Iterator[tuple[Line, set[Line], bool]]:
+        """First the target and the aged; then each queue up to its due; then the rest; then best-effort work.
+
+        With each line come the lines that have had their turn, and whether it may only take what is due.
+        """
+        cluster, root = self._cluster, self._cluster.queues.root
+        aged = cluster.lines.waiting_since(cluster.now - cluster.times.age) if cluster.policy.fair else ()
+        for line in (*self._targets.promised(), *aged):
+            if line.heap and self._is_worth_a_turn(line):
+                yield line, set(), False
+        for due_only in (True, False) if self._contested else (False,):
+            if self._refused and self._is_full():
+                return
+            order, refusals = Order(cluster, self._is_worth_a_turn, self._is_due_any if due_only else None), 0
+            for line in order.lines(root):
+                yield line, order.passed, due_only
+                if refusals != (refusals := len(order.passed)) and self._is_full():
+                    return
+            self.first_call.clear()
+        if cluster.lines.best_effort:
+            order = Order(cluster, lambda line: line.shape.best_effort)
+            for line in order.lines(root):
+                yield line, order.passed, False
+
+    def _is_full(self) -> bool:
+        return self._least_millicpus > self._room.most_millicpus and not (
+            self.claimants or self._rehearsal or self._cluster.lines.best_effort
+        )
+
+    def _is_due_any(self, queue: Queue) -> bool:
+        if "cpus" not in queue.deserved or queue.explicit or not self._least_millicpus:
+            return True
+        left = queue.deserved["cpus"] - queue.held["cpus"] + 0.5
+        return left >= self._least_millicpus and (queue, "cpus") not in self.first_call
+
+    def _is_worth_a_turn(self, line: Line) -> bool:
+        if line.shape.best_effort or line in self._refused:
+            return False
+        targets = self._targets
+        if targets.is_vacant or self._rehearsal or line.queue in self.claimants:
+            return True
+        if self._room.might_fit(line) and not targets.surely_bar(line):
+            return True
+        return line.since <= targets.patient_since and targets.has_place_for(line)
+
+    def queues_that_may_evict(self) -> set[Queue]:
+        """A quick test that errs on the side of yes."""
+        cluster, policy, queues = self._cluster, self._cluster.policy, self._cluster.queues.by_name.values()
+        if cluster.best_effort:
+            return set(queues)
+        claimants = {
+            queue
+            for queue, priority in cluster.lines.priorities
+            if priority > 0 and policy.preempt and priority > min(queue.running_priorities, default=priority)
+        }
+        if (self._contested and policy.reclaim) and any(
+            queue.slots and queue.spec.reclaimable and queue.excess(tuple(queue.held.items())) > 0 for queue in queues
+        ):
+            claimants.update(
+                queue
+                for queue in queues
+                if queue.busy and (queue.is_short_of("cpus") or queue.explicit or not self._least_millicpus)
+            )
+        return claimants
