@@ -12,7 +12,6 @@ from msgspec import structs
 from dibs_coordinator.core.blame import Blame
 from dibs_coordinator.core.effects import Effects
 from dibs_coordinator.core.filters import Eligibility
-from dibs_coordinator.core.lengths import Lengths
 from dibs_coordinator.core.lines import Lines, Together
 from dibs_coordinator.core.model import Ask, Job, Slot, Span, Volume
 from dibs_coordinator.core.nodes import Host, Nodes
@@ -113,7 +112,6 @@ class Cluster:
         self.reservations: dict[int, Reservation] = {}
 
         self.growths = 0  # How often room has come free.
-        self.lengths = Lengths()
 
         self.pace = Pace(leasing)
         self.hungry: dict[int, Occupancy] = {}  # Slots of short tasks that may have room for more.

@@ -19,8 +19,6 @@ Mask = NDArray[np.bool_]
 # Tasks that ask for little or nothing would otherwise be limited only by the node falling over.
 MAX_UNPINNED_TASKS = 1024
 PLENTY = 1 << 40
-# Up to this many nodes, a plain loop is quicker than a call to NumPy.
-_FEW = 16
 BUILT_IN = ("cpus", "mem", "gpus", "disk", "bridge", "task-limit")
 # Columns that are not resources. Their names hold a space, which no resource's can.
 _SCRAP = "gpu scrap"  # The most that is left on one card that is partly taken.
@@ -313,9 +311,14 @@ class Nodes:
         if limits.gpus:
             cells["gpus"][row], cells[_SCRAP][row] = self.hosts[row].cards.charge(limits.gpus, sign * shape.milligpus)
 
+    @property
+    def are_few(self) -> bool:
+        """Then a plain loop over them is quicker than a call to NumPy."""
+        return len(self.hosts) <= 16
+
     def most_free(self, resource: str) -> int:
         """On any one node that takes work."""
-        if len(self.hosts) <= _FEW:
+        if self.are_few:
             return max([0, *map(mul, self._cells[resource], self._cells[_TAKES_WORK])])
         return int((self.free[resource] * self.free[_TAKES_WORK]).max())
 

@@ -4,7 +4,7 @@ import signal
 
 from msgspec import structs
 
-from dibs_coordinator.core import endings, slots, volumes
+from dibs_coordinator.core import endings, short_first, slots, volumes
 from dibs_coordinator.core.cluster import Cluster, shared_copy
 from dibs_coordinator.core.events import NodeReported, NodeSettled
 from dibs_coordinator.core.model import Attempt, Failure, Gang, Job, Span
@@ -44,7 +44,7 @@ def on_reported(cluster: Cluster, event: NodeReported) -> None:
                 _blame(cluster, job, event.name, report)
             cluster.pace.observe(job, report.seconds, cluster.now)
             if report.cause in (None, "timeout", "oom"):
-                cluster.lengths.observe(cluster.queues.account(job.ask), job.ask, report.seconds)
+                short_first.learn(cluster, job.ask, report.seconds)
             occupancy.progress_at = cluster.now
             if not occupancy.recalled:
                 cluster.hungry[occupancy.slot.id] = occupancy

@@ -63,7 +63,7 @@ class Reservation:
     def is_current(self, line: Line) -> bool:
         cluster = self._cluster
         is_untouched = self.epoch == cluster.epoch and self._together == line.gang and not self._locks
-        return self.ask == line.ask and cluster.now < max(self._kept_until, is_untouched and self.start_at or 0)
+        return self.ask == line.ask and cluster.now < max(self._kept_until, is_untouched * (self.start_at or 0))
 
     def _measure_left(self) -> None:
         if "cpus" in self._spare and len(self.rows) == len(self._cluster.nodes.hosts):

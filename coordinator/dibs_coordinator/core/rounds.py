@@ -187,6 +187,8 @@ class Round:
             self._room.forget()
             self.targets.reservations.clear()
         self.targets.note_start(line)
+        if self._cluster.nodes.are_few:
+            self._room.measure()
         placements = sorted(plan.placements, key=_row) if job.gang else plan.placements
         if line.shape.volumes and line.ask != job.ask:
             placements, self._is_void = volumes.without_space(cluster, line.shape, job.ask, placements), True

@@ -39,10 +39,13 @@ class Turns:
         for due_only in (True, False) if self._contested else (False,):
             if self._refused and self._is_full():
                 return
-            order, refusals = Order(cluster, self._is_worth_a_turn, self._is_due_any if due_only else None), 0
+            order = Order(cluster, self._is_worth_a_turn, self._is_due_any if due_only else None)
             for line in order.lines(root):
-                yield line, order.passed, due_only
-                if refusals != (refusals := len(order.passed)) and self._is_full():
+                if self._is_worth_a_turn(line):  # It was when it was ranked, but much may have started since.
+                    yield line, order.passed, due_only
+                else:
+                    order.passed.add(line)
+                if self._refused and self._is_full():
                     return
             self.first_call.clear()
         if cluster.lines.best_effort:

@@ -1,0 +1,102 @@
+"""Within their equal part of a queue, users go shortest job first; beyond it, by standing.
+
+The part is less than each user with a backlog gets by standing alone. So a job's length, true or claimed,
+changes when its user is served but not how much. Guessed lengths only order jobs; reservations go by limits.
+"""
+
+from functools import cached_property
+from math import log
+
+import numpy as np
+
+from dibs_coordinator.core.cluster import Cluster
+from dibs_coordinator.core.lines import Line
+from dibs_coordinator.core.model import Ask, Where
+from dibs_coordinator.core.queues import Account, Queue
+
+# Two users are served as well by taking turns.
+FEWEST_USERS = 3
+# A user with this many starts waiting could fill any part that they were given.
+_BACKLOG = 10
+
+_SHORTEST_SECONDS, _WITHOUT_LIMIT_SECONDS = 10, 86400
+_NEWEST_TASK = 0.25  # Its weight in a user's mean.
+
+# What comes off the logarithm of a job's length.
+_PER_DAY_WAITED = 1.5
+_FOR_FITTING_NOW = 3  # Keeping room for another job instead would leave it idle.
+_PER_LOG_OF_BATCH, _LARGEST_BATCH = 0.75, 100  # Like jobs often all end in a moment, which one start will show.
+
+
+def learn(cluster: Cluster, ask: Ask, seconds: float) -> None:
+    """Most time limits are far too long, and each user errs by much the same factor each time."""
+    past = cluster.queues.account(ask).past
+    past.overasked += _NEWEST_TASK * (max(0, _log_limit(ask) - log(max(seconds, _SHORTEST_SECONDS))) - past.overasked)
+
+
+def _log_limit(ask: Ask) -> float:
+    return log(max(ask.time or _WITHOUT_LIMIT_SECONDS, _SHORTEST_SECONDS))
+
+
+class ShortFirst:
+    """For one queue in one round."""
+
+    def __init__(self, cluster: Cluster, queue: Queue, in_trial: bool) -> None:
+        self._cluster, self._queue, self._in_trial = cluster, queue, in_trial
+        queues, backlogs = cluster.queues, sum(map(self._has_backlog, queue.busy))
+        whole = queues.share_of(queue, queues.totals) if queue.bounded or queue.deserved else 1
+        self._part, self._past_part = whole / max(2, backlogs + 1), whole / max(2, backlogs)
+        self._reach: dict[Where, float] = {}
+        self._fitted: set[Line] = set()
+
+    def _has_backlog(self, account: Account) -> bool:
+        if account.starts >= _BACKLOG:
+            return True
+        first = self._cluster.jobs[account.lines[0].heap[0]]
+        return first.at_once > 0 and first.unfinished >= _BACKLOG
+
+    def rank(self, account: Account, line: Line) -> tuple[float, ...]:
+        cluster, queues, head = self._cluster, self._cluster.queues, line.heap[0]
+        held = queues.share_of(account, queues.totals) if self._in_trial else account.share
+        past, reach = account.past_at(cluster.now, queues.half_life), self._reach_of(line.shape.where)
+        # A job that is wider than the part still counts as within it, unless its user has had their share.
+        if held + line.width(queues.totals) > reach * self._part and (
+            held or past >= reach * self._past_part or self._is_crowded
+        ):
+            return line.place[0], 1, held + past, head
+        length = _log_limit(line.ask) - account.past.overasked
+        length -= _PER_DAY_WAITED * (cluster.now - cluster.jobs[head].submitted_at) / 86400
+        if self._fits_now(line):
+            length -= _FOR_FITTING_NOW
+            self._fitted.add(line)
+        length -= _PER_LOG_OF_BATCH * log(min(_LARGEST_BATCH, line.tasks // line.least) or 1)
+        return line.place[0], 0, length + held + past, head
+
+    def has_lost_its_room(self, line: Line) -> bool:
+        """Since it was ranked, so that it must be ranked again."""
+        if line not in self._fitted:
+            return False
+        self._fitted.remove(line)
+        return not self._fits_now(line)
+
+    def _fits_now(self, line: Line) -> bool:
+        """In what all the nodes have free together."""
+        totals, held = self._cluster.queues.totals, self._cluster.queues.root.held
+        return all([line.least * amount <= totals.get(name, 0) - held[name] for name, amount in line.shape.amounts])
+
+    def _reach_of(self, where: Where) -> float:
+        """Users who compete for a few of the nodes have an equal part of those."""
+        if where not in self._reach:
+            eligible = self._cluster.eligible
+            self._reach[where] = np.count_nonzero(eligible.usable(where)) / (np.count_nonzero(eligible.up()) or 1)
+        return self._reach[where]
+
+    @cached_property
+    def _is_crowded(self) -> bool:
+        """Whether the part is too small for anyone's job, so that only taking turns is fair."""
+        totals = self._cluster.queues.totals
+        return all(
+            line.width(totals) > self._part * self._reach_of(line.shape.where)
+            for account in self._queue.busy
+            for line in account.lines
+        )
