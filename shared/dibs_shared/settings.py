@@ -15,6 +15,7 @@ ROOT, DEFAULT = "root", "default"
 _WEIGHT = Kind(kinds.read_number, kinds.check_between(0.001, 1_000_000))
 _AMOUNTS, _TIME = or_none(kinds.AMOUNTS), or_none(spec.TIME)
 _USERS = or_none(Kind(kinds.read_several, kinds.check_each(str, 100_000), repeats=True))
+_PLACEMENT = kinds.one_of("auto", "spread", "pack", "best-fit")
 Amounts = dict[str, str] | None
 
 
@@ -41,7 +42,7 @@ class QueueSpec(Struct, omit_defaults=True):
 
 class Policy(Struct, frozen=True):
     preset: Annotated[str, Option(kinds.one_of("default", "easy"), "NAME", "Sets all the others.")] = "default"
-    placement: Annotated[str, Option(kinds.one_of("spread", "pack"), "NAME", "Least or most requested.")] = "spread"
+    placement: Annotated[str, Option(_PLACEMENT, "NAME", "auto keeps GPUs usable, and else spreads.")] = "auto"
     fair: Annotated[bool, Option(FLAG, "", "Order by shares; else first come, first served.")] = True
     short_first: Annotated[bool, Option(FLAG, "", "Within equal shares, short jobs go first.")] = True
     preempt: Annotated[bool, Option(FLAG, "", "Evict for priority.")] = True

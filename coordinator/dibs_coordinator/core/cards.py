@@ -48,9 +48,8 @@ class Cards:
         best = sorted(self._usable(shape), key=lambda gpu: (self.free[gpu.uuid], gpu.numa not in near))
         return tuple(gpu.uuid for gpu in best[: max(1, shape.milligpus // 1000)])
 
-    def charge(self, uuids: tuple[str, ...], milligpus: int) -> tuple[int, int]:
-        """Returns the thousandths in untouched cards, and the most that is left of any other."""
+    def charge(self, uuids: tuple[str, ...], milligpus: int) -> list[int]:
+        """Returns the thousandths that are left on each card."""
         for uuid in filter(self.free.__contains__, uuids):
             self.free[uuid] += max(-1000, min(1000, milligpus))
-        left = [free for uuid, free in self.free.items() if uuid not in self._barred]
-        return 1000 * left.count(1000), max([free for free in left if free < 1000], default=0)
+        return [free for uuid, free in self.free.items() if uuid not in self._barred]

@@ -12,6 +12,7 @@ from msgspec import structs
 from dibs_coordinator.core.blame import Blame
 from dibs_coordinator.core.effects import Effects
 from dibs_coordinator.core.filters import Eligibility
+from dibs_coordinator.core.fragmentation import Fragmentation
 from dibs_coordinator.core.lines import Lines, Together
 from dibs_coordinator.core.model import Ask, Job, Slot, Span, Volume
 from dibs_coordinator.core.nodes import Host, Nodes
@@ -80,6 +81,7 @@ class Cluster:
 
         self.nodes, self.queues = Nodes(), Queues()
         self.eligible, self.lines = Eligibility(self.nodes), Lines(self.queues)
+        self.fragmentation = Fragmentation(self.nodes, self.eligible)
         self.set_policy(Policy())
 
         self.owner: str | None = None  # The user that an agent without root stands for.
@@ -171,6 +173,8 @@ class Cluster:
     def add_job(self, job: Job) -> None:
         self.jobs[job.id] = job
         self.count_job(job, 1)
+        if job.ask.shape.milligpus:
+            self.fragmentation.learn(job.ask.shape, job.size)
 
     def count_job(self, job: Job, change: int) -> None:
         self.queues.by_name[job.ask.queue].jobs += change

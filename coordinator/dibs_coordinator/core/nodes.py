@@ -1,6 +1,7 @@
 """What each node has and has free, as columns, so that all nodes are judged in one operation."""
 
 from functools import cached_property
+from itertools import chain, repeat
 from operator import mul
 
 import numpy as np
@@ -21,7 +22,7 @@ MAX_UNPINNED_TASKS = 1024
 PLENTY = 1 << 40
 BUILT_IN = ("cpus", "mem", "gpus", "disk", "bridge", "task-limit")
 # Columns that are not resources. Their names hold a space, which no resource's can.
-_SCRAP = "gpu scrap"  # The most that is left on one card that is partly taken.
+GPUS_LEFT = "gpus left"  # With the rest of cards that are partly taken, which "gpus" leaves out.
 _THREADS = "core threads"
 _TAKES_WORK = "takes work"
 OUTSIDE_LOAD, MEM_AVAILABLE, DISK_FREE = _MEASURED = "outside load", "mem available", "disk free"
@@ -75,10 +76,11 @@ class Nodes:
         self.is_measured = False
         self.connected = 0
         self.zones: list[tuple[str, str, str]] = []  # For each NUMA node, its columns: CPUs, whole cores, memory.
+        self.scraps = ["scrap 0"]  # Columns of the amounts that are left on partly taken cards, largest first.
         self._tables: dict[str, Column] = {}
         self._cells: dict[str, memoryview] = {}  # `free` again: one cell is reached faster this way.
         self._width = 1
-        for column in (*BUILT_IN, _SCRAP, _THREADS, _TAKES_WORK, *_MEASURED):
+        for column in (*BUILT_IN, *self.scraps, GPUS_LEFT, _THREADS, _TAKES_WORK, *_MEASURED):
             self.add_resource(column)
 
     def add_resource(self, resource: str) -> None:
@@ -151,7 +153,7 @@ class Nodes:
             self.add_resource(resource)
         for resource, table in self._tables.items():
             table[:, row] = has.get(resource, 0)
-        self._cells["gpus"][row], _ = host.cards.charge((), 0)
+        self._count_cards(row, host.cards.charge((), 0))
         self.measure(row)
         for slot in host.slots.values():
             if not slot.eviction:
@@ -175,7 +177,7 @@ class Nodes:
             del self.edits[: len(self.edits) // 2]
         if row >= 0:
             self._cells[_TAKES_WORK][row] = self.refusal(self.hosts[row]) is None
-        for derived in ("totals", "halves", "takes_work"):
+        for derived in ("totals", "halves", "halves_of_largest", "takes_work"):
             self.__dict__.pop(derived, None)
 
     @cached_property
@@ -196,6 +198,11 @@ class Nodes:
     def halves(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Half of one over each node's CPUs, and over its memory: scores multiply faster than they divide."""
         return 0.5 / self.capacity["cpus"], 0.5 / self.capacity["mem"]
+
+    @cached_property
+    def halves_of_largest(self) -> tuple[float, float]:
+        """The same for the most CPUs, and the most GPUs, that any node has."""
+        return 0.5 / self.capacity["cpus"].max(initial=1), 0.5 / self.capacity["gpus"].max(initial=1)
 
     @property
     def widest_core(self) -> int:
@@ -227,7 +234,7 @@ class Nodes:
             counts.append(("gpus", have["gpus"] // shape.milligpus))
         elif shape.milligpus:
             per_card = 1000 // shape.milligpus
-            counts.append(("gpus", have["gpus"] // 1000 * per_card + have[_SCRAP] // shape.milligpus))
+            counts.append(("gpus", have["gpus"] // 1000 * per_card + have[self.scraps[0]] // shape.milligpus))
         for row, host in enumerate(self.hosts) if shape.where.gpu_type else ():
             if host.cards.is_mixed:
                 counts[-1][1][row] = host.cards.count(shape, when_empty)
@@ -309,7 +316,16 @@ class Nodes:
         if shape.cores:
             cells["cpus"][row] += sign * limits.millicpus
         if limits.gpus:
-            cells["gpus"][row], cells[_SCRAP][row] = self.hosts[row].cards.charge(limits.gpus, sign * shape.milligpus)
+            self._count_cards(row, self.hosts[row].cards.charge(limits.gpus, sign * shape.milligpus))
+
+    def _count_cards(self, row: int, left: list[int]) -> None:
+        cells, scraps = self._cells, sorted({*left} - {0, 1000}, reverse=True)
+        while len(self.scraps) < len(scraps):
+            self.scraps.append(f"scrap {len(self.scraps)}")
+            self.add_resource(self.scraps[-1])
+        cells["gpus"][row], cells[GPUS_LEFT][row] = 1000 * left.count(1000), sum(left)
+        for name, scrap in zip(self.scraps, chain(scraps, repeat(0)), strict=False):
+            cells[name][row] = scrap
 
     @property
     def are_few(self) -> bool:

@@ -7,7 +7,7 @@ from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.lines import Line
 from dibs_coordinator.core.model import Shape
 from dibs_coordinator.core.nodes import Column
-from dibs_coordinator.core.scores import SCORES, penalties
+from dibs_coordinator.core.scores import Score, penalties, score_for
 from dibs_coordinator.core.trial import Placement, Trial
 
 # Up to this many nodes the very best is taken. Above it, any that is nearly as good will do, so that
@@ -82,7 +82,6 @@ class Placer:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._nodes = cluster, cluster.nodes
-        self._score = SCORES[cluster.policy.placement]
         self._shortlists: dict[tuple[Shape, object], tuple[int, list[int]]] = {}
 
     def forget(self) -> None:
@@ -113,13 +112,14 @@ class Placer:
 
     def fill(self, trial: Trial, line: Line, counts: Column, restricted: object, most: int) -> list[Placement]:
         shape, unit, placed = line.shape, unit_of(line), list[Placement]()
+        score = score_for(self._cluster, shape)
         while len(placed) < most and len(rows := (counts > 0).nonzero()[0]):
             most_on = counts
             if len(rows) > 1 and len(self._nodes.zones) > 1 and shape.pinned and shape.numa == "prefer":
                 rows, most_on = self._least_split(shape, rows, counts, unit)
-            wanted, one_each = most - len(placed), len(rows) > 1 and self._score.falls_with_use
+            wanted, one_each = most - len(placed), len(rows) > 1 and score.falls_with_use
             spare = min(line.tasks - most, _MAX_SHORTLIST) if one_each and not (line.gang or shape.volumes) else 0
-            best = self._best(shape, rows, wanted + max(0, spare) if one_each else 1)
+            best = self._best(score, shape, rows, wanted + max(0, spare) if one_each else 1)
             if len(best) > wanted:
                 self._shortlists[shape, restricted] = self._nodes.clock, best[wanted:]
                 del best[wanted:]
@@ -138,10 +138,10 @@ class Placer:
         needed = self._nodes.zones_needed(shape, rows)
         return rows[needed == needed.min()], np.minimum(counts, unit)
 
-    def _best(self, shape: Shape, rows: Column, wanted: int) -> list[int]:
+    def _best(self, score: Score, shape: Shape, rows: Column, wanted: int) -> list[int]:
         cluster = self._cluster
         if len(rows) > 1:
-            scores = self._score.of(self._nodes, shape)
+            scores = score.of(cluster, shape)
             if self._nodes.is_measured:
                 scores -= penalties(self._nodes, shape)
             for node in {slot.node for slot in cluster.leaving.values()}:

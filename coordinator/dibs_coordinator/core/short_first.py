@@ -82,7 +82,7 @@ class ShortFirst:
     def _fits_now(self, line: Line) -> bool:
         """In what all the nodes have free together."""
         totals, held = self._cluster.queues.totals, self._cluster.queues.root.held
-        return all([line.least * amount <= totals.get(name, 0) - held[name] for name, amount in line.shape.amounts])
+        return all(line.least * amount <= totals.get(name, 0) - held[name] for name, amount in line.shape.amounts)
 
     def _reach_of(self, where: Where) -> float:
         """Users who compete for a few of the nodes have an equal part of those."""
