@@ -417,8 +417,8 @@ class NodeInfo(Struct):
     addresses: int
     taints: list[str]
     resources: dict[str, float]
-    address: str
-    strays: list[StrayInfo]
+    address: str = ""
+    strays: list[StrayInfo] = []
 
 
 class Finding(Struct):

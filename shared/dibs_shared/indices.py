@@ -8,6 +8,7 @@ from itertools import accumulate, pairwise
 from dibs_shared.errors import BadInput
 
 MAX_TASKS = 10_000_000
+MAX_ARRAY_LENGTH = 2 << 20
 
 
 class Indices:
@@ -33,6 +34,8 @@ SINGLE = Indices([range(1)])
 @lru_cache(maxsize=64)
 def parse_array(text: str) -> Indices:
     """Reads `1-100:2%10`, and lists such as `1,4,7-9`."""
+    if len(text) > MAX_ARRAY_LENGTH:
+        raise BadInput(f"the list is over the limit of {MAX_ARRAY_LENGTH >> 20} MiB. Use ranges, or --each.")
     body, percent, at_once = text.replace(" ", "").partition("%")
     if percent and not re.fullmatch(r"0*[1-9]\d{0,8}", at_once):
         raise BadInput(f"{text!r} needs a number above 0 after %, as in 1-100%10.")

@@ -8,6 +8,7 @@ from dibs_shared.errors import BadInput
 _NUMBER = r"(\d{1,15}(?:\.\d{0,15})?|\.\d{1,15})"
 _SIZE_UNITS = "KMGT"
 _TIME_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_MAX_LENGTH = 100
 _MAX_BYTES = 1 << 60
 _MAX_SECONDS = 3650 * 86400
 
@@ -16,8 +17,8 @@ _MAX_SECONDS = 3650 * 86400
 def parse_size(text: str) -> int:
     """Bytes. Every unit is a power of 1024."""
     match = re.fullmatch(_NUMBER + r" ?(?:([KMGT])I?B?)?", text.strip().upper())
-    if not match:
-        raise BadInput(f"{text!r} is not a size. Write it like 512M or 4G.")
+    if not match or len(text) > _MAX_LENGTH:
+        raise BadInput(f"{text[:_MAX_LENGTH]!r} is not a size. Write it like 512M or 4G.")
     number, unit = match.groups()
     if not unit:
         if float(number) == 0:
@@ -32,7 +33,7 @@ def parse_size(text: str) -> int:
 @lru_cache(maxsize=1024)
 def parse_duration(text: str) -> float:
     """Seconds."""
-    plain = text.lower().replace(" ", "")
+    plain = text.lower().replace(" ", "") if len(text) <= _MAX_LENGTH else ""
     if clock := re.fullmatch(r"(\d{1,9}):([0-5]\d):([0-5]\d)", plain):
         plain = "{}h{}m{}s".format(*clock.groups())
     if plain == "0":
@@ -41,7 +42,7 @@ def parse_duration(text: str) -> float:
         raise BadInput(f"{plain} has no unit. Write {plain}s, {plain}m or {plain}h.")
     match = re.fullmatch("".join(f"(?:{_NUMBER}{unit})?" for unit in _TIME_UNITS), plain)
     if not plain or not match:
-        raise BadInput(f"{text!r} is not a length of time. Write it like 90s, 1h30m, 2d or 01:30:00.")
+        raise BadInput(f"{text[:_MAX_LENGTH]!r} is not a length of time. Write it like 90s, 1h30m, 2d or 01:30:00.")
     seconds = sum(float(n or 0) * unit for n, unit in zip(match.groups(), _TIME_UNITS.values(), strict=True))
     if seconds > _MAX_SECONDS:
         raise BadInput(f"{text} is over the limit of {_MAX_SECONDS // 86400}d.")

@@ -35,12 +35,12 @@ def create(node: str | None, user: str | None, expires: str | None, as_json: boo
       dibs token create --user $USER --expires 90d
     """
     client = Client()
-    made = client.create_token(user, node, expires)
+    found = parse_token(made := client.create_token(user, node, expires))
     if as_json:
-        display.print_json({"token": made})
+        display.print_json({"token": made, "address": found.address, "fingerprint": found.fingerprint.hex(":").upper()})
     else:
         print(made)
-    if (host := split_address(parse_token(made).address)[0]).startswith("127.") or host in ("::1", "localhost"):
+    if (host := split_address(found.address)[0]).startswith("127.") or host in ("::1", "localhost"):
         fix = "Run `dibs up --listen 0.0.0.0`" if client.transport.home else "Set the coordinator's listen"
         complain(f"This token works on this machine alone. For others: {fix}, then make another.")
 
