@@ -58,7 +58,7 @@ class Soak:
         found = []
         for process in psutil.process_iter(["cmdline"]):
             with suppress(psutil.Error):
-                is_ours = "dibs_agent.shepherd" in process.info["cmdline"] and any(
+                is_ours = "dibs_agent.shepherd" in (process.info["cmdline"] or ()) and any(
                     file.path.startswith(f"{self.site.folder}/") and "/shepherds/" in file.path
                     for file in process.open_files()
                 )
@@ -154,7 +154,10 @@ def main(seed):
             soak = Soak(site, hosts, random.Random(seed))
             for name in NODES:
                 site.start_agent(name, wrapper=hosts[name][1])
-            soak.run()
+            try:
+                soak.run()
+            finally:
+                soak.mend(everything=True)
             counts = soak.counts()
             for name in NODES:
                 site.stop(name)
