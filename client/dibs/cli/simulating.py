@@ -13,7 +13,9 @@ import click
 import msgspec
 
 from dibs.cli import display
+from dibs.client import Client
 from dibs.traces.files import FORMATS, read_workload
+from dibs.traces.history import read_history
 from dibs.traces.pool import MAX_GPUS, Machine
 from dibs_shared.errors import BadInput
 from dibs_shared.options import read_several
@@ -38,6 +40,7 @@ def _parsed_by(parse: Callable[[str], float]) -> Callable[[click.Context, click.
 
 @click.command()
 @click.argument("file", required=False)
+@click.option("--history", is_flag=True, help="Replay this cluster's ended jobs; with FILE, on its nodes or queues.")
 @click.option("--policy", multiple=True, metavar="KEY=VALUE", help="As in `dibs policy`. Several values are compared.")
 @click.option("--report", metavar="FILE.html", help="Draw the run on one self-contained page.")
 @click.option("--events", is_flag=True, help="Print a line of JSON for each bind, evict and finish.")
@@ -50,6 +53,7 @@ def _parsed_by(parse: Callable[[str], float]) -> Callable[[click.Context, click.
 @display.json_option
 def simulate(
     file: str | None,
+    history: bool,
     policy: tuple[str, ...],
     report: str | None,
     events: bool,
@@ -67,6 +71,7 @@ def simulate(
     Examples:
       dibs simulate examples/lab.yaml --policy placement=pack
       dibs simulate KTH-SP2.swf.gz --policy preset=easy,default --report kth.html
+      dibs simulate --history --policy age=1d,3d
     """
     from dibs_coordinator.simulator.experiment import Setup, try_policies
 
@@ -75,9 +80,14 @@ def simulate(
         raise BadInput("--events tells of one run, but --policy asks for several. Give each key one value.")
     if report is not None:
         _check_report_path(Path(report), file)
-    if file is None:
+    if history and (format or any(value is not None for value in size.values())):
+        raise BadInput("--format, --cpus, --gpus and --mem are for a trace, not for --history. Drop them.")
+    if history:
+        scenario, base = read_history(Client(), file)
+    elif file is not None:
+        scenario, base = read_workload(file, format, Machine(**size)), Policy()
+    else:
         raise BadInput("Give a FILE to simulate, or --history.")
-    scenario, base = read_workload(file, format, Machine(**size)), Policy()
 
     setup = Setup(scenario, seed, math.inf if until is None else until, events, bool(report))
     with _progress_bar() as show:
@@ -87,7 +97,9 @@ def simulate(
     if report:
         from dibs_coordinator.simulator.report import page
 
-        Path(report).write_text(page(os.path.basename(file or "This cluster's history"), outcomes), "utf-8")
+        Path(report).write_text(
+            page("This cluster's history" if history else os.path.basename(str(file)), outcomes), "utf-8"
+        )
     summaries = [outcome.summary for outcome in outcomes]
     if events:
         sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines([*outcomes[0].events, *summaries * as_json]))

@@ -29,7 +29,7 @@ def read_workload(path: str, format: str | None, machine: Machine) -> Scenario:
         format = format or _guess_format(lines[:_LINES_SAMPLED])
     if format in _READERS:
         return on_one_pool(path, _READERS[format](path, lines), machine)
-    if any(machine):
+    if machine != Machine():
         raise BadInput("--cpus, --gpus and --mem size a trace's machine, but a scenario has its own nodes. Drop them.")
     return read_scenario(path)
 

@@ -9,7 +9,7 @@ from typing import Any
 from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.lines import Line, place_of
 from dibs_coordinator.core.queues import Account, Queue
-from dibs_coordinator.core.short_first import FEWEST_USERS, ShortFirst
+from dibs_coordinator.core.short_first import ShortFirst
 
 Rank = tuple[float, ...]
 Stream = Iterator[Line]
@@ -30,12 +30,12 @@ class Order:
         self.passed: set[Line] = set()
 
     def lines(self, queue: Queue) -> Stream:
-        is_open, policy, wanted = self._is_open, self._cluster.policy, self._wanted
+        is_open, wanted = self._is_open, self._wanted
         if queue.children:
             below = [one for one in queue.children if one.children or (one.busy and (not is_open or is_open(one)))]
             return self._merge([(child, self.lines(child)) for child in below], self._rank_queue)
         users = [(account, self._of_user(account)) for account in queue.busy if any(map(wanted, account.lines))]
-        if len(users) > 1 and len(queue.busy) >= FEWEST_USERS and policy.short_first and policy.fair:
+        if len(users) > 1 and ShortFirst.applies(self._cluster, queue):
             rule = ShortFirst(self._cluster, queue, self._in_trial)
             merged = _merged(users, rule.rank, rule.has_lost_its_room)
         else:

@@ -127,7 +127,8 @@ class Placer:
             for row in best:
                 for _ in range(min(each, most - len(placed))):
                     placed.append(trial.place(row, shape))
-            counts[best] -= each
+            if len(placed) < most:
+                counts[best] -= each
         return placed
 
     def _least_split(self, shape: Shape, rows: Column, counts: Column, unit: int) -> tuple[Column, Column]:
@@ -148,7 +149,9 @@ class Placer:
                 scores[self._nodes.rows[node]] -= 1  # Room there may not be free for a while.
             scores = scores if len(rows) == len(scores) else scores[rows]
             rows = rows[scores >= scores.max() - _NEARLY * (wanted > 1 and len(self._nodes.hosts) > EXACT_UP_TO)]
-        if wanted == 1 or len(rows) == 1:
+        if len(rows) == 1:
+            return [int(rows[0])]
+        if wanted == 1:
             return [int(rows[cluster.chance.randrange(len(rows))])]
         # Evenly spaced from a random start: as fair as a shuffle, for one draw.
         count, start = min(wanted, len(rows)), cluster.chance.randrange(len(rows))

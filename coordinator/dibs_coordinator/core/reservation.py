@@ -47,14 +47,14 @@ class Reservation:
             if self._locks:
                 trial.undo()
                 self._vacate_loans(trial)
-            self.rows = np.fromiter(self.tasks, np.int64)
-            # What the nodes will have beyond the target's needs. It is negative where they still lack some.
+            self.rows, self._places = np.fromiter(self.tasks, np.int64), {row: n for n, row in enumerate(self.tasks)}
+            # What the nodes will have beyond the target's needs.
             counts, free = np.fromiter(self.tasks.values(), np.int64), cluster.nodes.free
             self._spare = {
                 name: free[name][self.rows] - counts * amount for name, amount in _in_whole_cards(line.shape)
             }
-            if by_cpu:
-                self._spare["cpus"].clip(max=0, out=self._spare["cpus"])
+            for name, spare in self._spare.items():
+                np.maximum(spare * (not by_cpu or name != "cpus"), 0, out=spare)
         self._kept_until = cluster.now + steps * _KEPT_SECONDS_PER_STEP * (steps > _CHEAP_STEPS)
         self.epoch, self._together = cluster.epoch, line.gang
         self.most_millicpus_left = PLENTY  # On any one node, for tasks that it does not let pass.
@@ -67,7 +67,7 @@ class Reservation:
 
     def _measure_left(self) -> None:
         if "cpus" in self._spare and len(self.rows) == len(self._cluster.nodes.hosts):
-            self.most_millicpus_left = max(0, *self._spare["cpus"].tolist())
+            self.most_millicpus_left = max(self._spare["cpus"].data)
 
     def _soonest(self, trial: Trial, line: Line) -> dict[int, int]:
         """Lets tasks reach their limits, in order, until there is room."""
@@ -79,20 +79,24 @@ class Reservation:
         most, unit = placement.counts_for(cluster, line, when_empty=True) * self._open_rows, placement.unit_of(line)
         totals = placement.by_domain(domains, counts)
         domain, at = int(totals.argmax()), cluster.now
+        # One cell is reached much faster through a memoryview.
+        count_on, most_on, domain_of, total_in = counts.data, most.data, domains.data, totals.data
         for ends_by, id in cluster.endings:
-            if totals[domain] >= line.least and (ends_by > at or trial.mark > _TIES_FOLLOWED):
+            if total_in[domain] >= line.least and (ends_by > at or trial.mark > _TIES_FOLLOWED):
                 break
             slot = cluster.slots[id].slot
             row = nodes.rows[slot.node]
-            if id in gone or not (most[row] and domains[row]):
+            if id in gone or not (most_on[row] and domain_of[row]):
                 continue
             trial.vacate(slot)
-            count = min(most[row], max(0, nodes.count_on(row, line.shape)) // unit * unit)
-            totals[domains[row]] += count - counts[row]
-            counts[row], at = count, max(at, ends_by)
-            if totals[domains[row]] > totals[domain]:
-                domain = domains[row]
-        if totals[domain] < line.least:
+            at = max(at, ends_by)
+            if nodes.free_on(row, "cpus") >= line.shape.least_millicpus:
+                count = min(most_on[row], max(0, nodes.count_on(row, line.shape)) // unit * unit)
+                total_in[domain_of[row]] += count - count_on[row]
+                count_on[row] = count
+                if total_in[domain_of[row]] > total_in[domain]:
+                    domain = domain_of[row]
+        if total_in[domain] < line.least:
             return {}
         self.start_at = at
         counts *= domains == domain
@@ -155,19 +159,18 @@ class Reservation:
         return starts_by + ask.time + ask.grace <= self.start_at
 
     def restricted(self, counts: Column, line: Line) -> Column:
-        counts, allowed = counts.copy(), counts[self.rows]
+        counts = counts.copy()
         for resource, amount in _in_whole_cards(line.shape):
             if resource in self._spare:
-                np.minimum(allowed, self._spare[resource] // amount, out=allowed)
-        counts[self.rows] = np.maximum(allowed, 0)
+                counts[self.rows] = np.minimum(counts[self.rows], self._spare[resource] // amount)
         return counts - counts % placement.unit_of(line) if line.gang else counts
 
     def use_spare(self, placements: list[Placement], shape: Shape) -> None:
         for row, _ in placements:
-            if row in self.tasks:
+            if row in self._places:
                 for resource, amount in _in_whole_cards(shape):
                     if resource in self._spare:
-                        self._spare[resource][self.rows == row] -= amount
+                        self._spare[resource][self._places[row]] -= amount
         self._measure_left()
 
 

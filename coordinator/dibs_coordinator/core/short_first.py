@@ -15,7 +15,7 @@ from dibs_coordinator.core.model import Ask, Where
 from dibs_coordinator.core.queues import Account, Queue
 
 # Two users are served as well by taking turns.
-FEWEST_USERS = 3
+_FEWEST_USERS = 3
 # A user with this many starts waiting could fill any part that they were given.
 _BACKLOG = 10
 
@@ -48,6 +48,14 @@ class ShortFirst:
         self._part, self._past_part = whole / max(2, backlogs + 1), whole / max(2, backlogs)
         self._reach: dict[Where, float] = {}
         self._fitted: set[Line] = set()
+
+    @staticmethod
+    def applies(cluster: Cluster, queue: Queue) -> bool:
+        """Not where there is room for all that waits."""
+        if len(queue.busy) < _FEWEST_USERS or not (cluster.policy.short_first and cluster.policy.fair):
+            return False
+        totals, held = cluster.queues.totals, cluster.queues.root.held
+        return queue.bounded or any(need > totals.get(name, 0) - held[name] for name, need in queue.waiting.items())
 
     def _has_backlog(self, account: Account) -> bool:
         if account.starts >= _BACKLOG:
@@ -82,7 +90,9 @@ class ShortFirst:
     def _fits_now(self, line: Line) -> bool:
         """In what all the nodes have free together."""
         totals, held = self._cluster.queues.totals, self._cluster.queues.root.held
-        return all(line.least * amount <= totals.get(name, 0) - held[name] for name, amount in line.shape.amounts)
+        return not [
+            name for name, amount in line.shape.amounts if line.least * amount > totals.get(name, 0) - held[name]
+        ]
 
     def _reach_of(self, where: Where) -> float:
         """Users who compete for a few of the nodes have an equal part of those."""

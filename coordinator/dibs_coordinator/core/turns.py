@@ -41,7 +41,7 @@ class Turns:
                 return
             order = Order(cluster, self._is_worth_a_turn, self._is_due_any if due_only else None)
             for line in order.lines(root):
-                if self._is_worth_a_turn(line):  # It was when it was ranked, but much may have started since.
+                if not self._refused or self._is_worth_a_turn(line):  # Much may have started since it was ranked.
                     yield line, order.passed, due_only
                 else:
                     order.passed.add(line)

@@ -54,8 +54,11 @@ def try_policy(setup: Setup, policy: Policy, on_progress: Callable[[int], None] 
     """`on_progress` is told how many tasks have ended."""
     run = Simulation(setup.scenario, policy, setup.seed, setup.keep_events, setup.keep_course)
     gc.freeze()  # A trace is a large heap that lives to the end, so collections need not walk it.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(50_000)
     try:
         run.run(setup.until, on_progress and (lambda: on_progress(run.tasks_ended)))
     finally:
+        gc.set_threshold(*thresholds)
         gc.unfreeze()
     return Outcome(run.summary(), run.events, course_of(run) if setup.keep_course else None)
