@@ -96,6 +96,12 @@ def separate_on_256_threads():
     return batch(10_000, 10_000, lambda n: SHAPES[n % 4], link.Hardware(tuple(range(256)), 1 << 40, 0, "", numa=numa))
 
 
+def separate_with_gpus():
+    gpus = tuple(link.Gpu(str(number)) for number in range(8))
+    hardware = link.Hardware(tuple(range(32)), 128 << 30, 0, "none", gpus)
+    return batch(10_000, 10_000, lambda n: SHAPES[n % 4] | {"gpus": (0.25, 0.5, 1, 2)[n % 4]}, hardware)
+
+
 def arrays_and_gangs():
     return batch(500, 100_000, lambda n: SHAPES[n % 3] | ({"tasks": 200} if n % 2 else {"array": "1-200"}))
 
@@ -145,13 +151,17 @@ def preempting_gang():
     return microseconds_each(preempt)
 
 
+def peer_microseconds():
+    if not (command := os.environ.get("KUBE_PEER")):
+        return None
+    figures = json.loads(subprocess.check_output(shlex.split(command)))
+    print("kube-scheduler:", figures)
+    return 1000 * figures["cpu_ms_per_pod"]["scheduler"]
+
+
 def main():
-    peer = None
-    if command := os.environ.get("KUBE_PEER"):
-        peer = json.loads(subprocess.check_output(shlex.split(command)))
-        print("kube-scheduler:", peer)
-        peer = 1000 * peer["cpu_ms_per_pod"]["scheduler"]
-    measures = separate, separate_on_256_threads, arrays_and_gangs, different_shapes
+    peer = peer_microseconds()
+    measures = separate, separate_on_256_threads, separate_with_gpus, arrays_and_gangs, different_shapes
     for measure in (*measures, full_100000_waiting, full_1000_waiting, preempting_gang):
         if measure.__name__ in sys.argv[1:] or not sys.argv[1:]:
             cost = statistics.median(measure() for _ in range(3))

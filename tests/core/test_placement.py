@@ -71,3 +71,9 @@ def test_a_long_chain_fails_without_recursion(rig):
         last = rig.submit(after=last)
     rig.finish_running(status=1)
     assert rig.jobs[last].failure.reason == "dependency"
+
+
+def test_hundreds_of_cpus_are_given_back_in_order(story):
+    jobs = "".join(f"\n- {{cpus: {17 + n * 37 % 90}, runs: {1 + n * 7 % 11}m, user: u{n % 3}}}" for n in range(60))
+    run = story("nodes: [{cpus: 400}]\njobs:" + jobs)
+    assert run.summary().finished == 60 and run.cluster.nodes.hosts[0].cpusets.free == list(range(400))

@@ -89,7 +89,7 @@ def random_story(path, seed, **kinds):
     return (
         cluster,
         jobs,
-        Story(path, json.dumps(cluster | {"jobs": jobs}), seed, placement=chance.choice(["spread", "pack"])),
+        Story(path, json.dumps(cluster | {"jobs": jobs}), seed, placement=chance.choice(["auto", "pack"])),
     )
 
 

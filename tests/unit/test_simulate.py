@@ -1,13 +1,17 @@
 """`dibs simulate`, as a command."""
 
 import json
+import os
+import re
 import subprocess
+import sys
 
 import pytest
 
 from tests.harness import DIBS, ROOT
 
 LAB = ROOT / "examples/lab.yaml"
+SACCT = ROOT / "examples/sacct.txt"
 
 
 def simulate(*words, status=0):
@@ -53,9 +57,62 @@ def test_the_summary_of_a_json_scenario(tmp_path):
         ("jobs: []", [], "has no nodes"),
         ("nodes: [{}]", ["--policy", "placement=best"], "spread, pack"),
         ("nodes: [{}]", ["--until", "soon"], "--until"),
+        ("nodes: [{}]", ["--cpus", "4"], "a scenario has its own nodes"),
+        ("nodes: [{}]", ["--policy", "easy"], "not KEY=VALUE"),
+        ("nodes: [{}]", ["--policy", "age=1d,2d", "--events"], "--events tells of one run"),
+        ("nodes: [{}]", ["--policy", "age=" + ",".join(f"{n}d" for n in range(65))], "the limit is 64"),
+        ("nodes: [{}]", ["--report", "/nowhere/r.html"], "--report: cannot write"),
     ],
 )
 def test_a_broken_scenario_gets_one_message(tmp_path, text, words, expected):
     (tmp_path / "s.yaml").write_text(text)
     message = simulate(tmp_path / "s.yaml", *words, status=2)
     assert expected in message and message.count("\n") == 1
+
+
+def test_several_values_of_a_key_are_compared_and_other_keys_hold_for_all():
+    words = SACCT, "--policy", "preset=easy", "--policy", "preset=default,reserve=false"
+    summaries = json.loads(simulate(*words, "--json"))
+    assert [one["policy"] for one in summaries] == ["preset=easy,reserve=false", "preset=default,reserve=false"]
+    assert summaries[0] == json.loads(simulate(SACCT, "--json", "--policy", summaries[0]["policy"]))
+    *remarks, header, first, _ = simulate(*words).splitlines()
+    assert "Dropped 2" in remarks[-1] and header.startswith("POLICY") and "7 of 7" in first
+
+
+def test_many_policies_give_the_same_on_ray_and_leave_nothing_behind(tmp_path):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("Ray is used only with several CPUs")
+    program = (
+        "import atexit, sys, psutil; from dibs.cli.main import main; from dibs_coordinator.simulator import experiment;"
+        "experiment._TASKS_WORTH_RAY = 0;"
+        "alive = lambda: [one for one in psutil.Process().children(recursive=True) if one.status() != 'zombie'];"
+        "atexit.register(lambda: print('ray' in sys.modules, alive(), file=sys.stderr)); main()"
+    )
+    words = SACCT, "--json", "--policy", "preset=easy,default", "--policy", "reserve=true,false"
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", program, "simulate", *words], capture_output=True, env=environment)
+    assert (done.stderr, done.stdout.decode(), list(tmp_path.iterdir())) == (b"True []\n", simulate(*words), [])
+
+
+def test_the_report_stands_alone_and_keeps_text_as_text(tmp_path):
+    (tmp_path / "<b>.txt").write_text(SACCT.read_text().replace("|ann|", "|<script>$x_$|"))
+    simulate(tmp_path / "<b>.txt", "--policy", "preset=easy,default", "--report", tmp_path / "r.html")
+    page = (tmp_path / "r.html").read_text()
+    assert re.findall("<h2>(.*?)</h2>", page)[-2:] == ["Shares of users", "Timeline"] and page.count("<svg") == 5
+    assert "&lt;script&gt;$x_$" in page and not re.search(r'<script|<b>|://|src=|href="[^#]', page)
+
+
+@pytest.mark.parametrize("jobs", ["[]", "[{}]"])
+def test_a_run_in_which_nothing_happens_still_has_a_report(tmp_path, jobs):
+    (tmp_path / "s.yaml").write_text(f"nodes: [{{}}]\njobs: {jobs}")
+    simulate(tmp_path / "s.yaml", "--report", tmp_path / "r.html")
+    assert "Jobs waiting" in (tmp_path / "r.html").read_text()
+
+
+def test_a_terminal_gets_a_progress_bar(tmp_path):
+    ours, theirs = os.openpty()
+    (tmp_path / "s.yaml").write_text("nodes: [{}]\njobs: [{array: 1-2000, runs: 1s}]")
+    subprocess.run([*DIBS, "simulate", tmp_path / "s.yaml"], stderr=theirs, env=os.environ | {"TERM": "xterm"})
+    assert re.search(rb"\d%", os.read(ours, 1 << 16))
+    os.close(ours)
+    os.close(theirs)

@@ -37,6 +37,8 @@ def read_workload(path: str, format: str | None, machine: Machine) -> Scenario:
 def _guess_format(lines: list[str]) -> str:
     if any(line.lstrip().startswith(("nodes:", "jobs:", "{")) for line in lines):
         return "scenario"
+    if any(map(sacct.is_header, lines)):
+        return "sacct"
     if any(map(swf.is_typical, lines)):
         return "swf"
     return "sacct" if any("|" in line for line in lines) else "scenario"

@@ -1,5 +1,6 @@
 """Slurm's accounting, as `sacct --parsable2` prints it, with its header and whichever columns were asked for."""
 
+import csv
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -9,11 +10,12 @@ from dibs.traces.pool import Log, LoggedJob
 from dibs_shared.errors import BadInput
 from dibs_shared.options import read_count
 from dibs_shared.scenario import MAX_JOBS
-from dibs_shared.units import parse_size
+from dibs_shared.units import count_of, parse_size
 
 Value = TypeVar("Value")
 
 _EXPORT = "Export with: sacct -a -X --parsable2 -S DATE -o JobID,User,Submit,Start,End,Timelimit,AllocTRES,State"
+_SEPARATOR = "[|\t,;]"
 _CPUS = ("alloccpus", "ncpus", "reqcpus")
 _TRES = ("alloctres", "reqtres")
 _NEEDED = {
@@ -39,18 +41,52 @@ class _Row(dict[str, str]):
         return None
 
 
+def is_header(line: str) -> bool:
+    names = [name.strip(' "').lower() for name in re.split(_SEPARATOR, line.strip())]
+    return len(names) > 2 and not {"jobid", "jobidraw", "submit"}.isdisjoint(names)
+
+
+class _Header:
+    def __init__(self, line: str) -> None:
+        self._separator = "|" if "|" in line else re.findall(_SEPARATOR, line)[0]
+        self._is_from_sacct = self._separator == "|" and '"' not in line  # Else a spreadsheet may have quoted it.
+        self._names = [name.lower() for name in self._cells(line)]
+        usable = {*self._names} - (set() if "start" in self._names else {"end"})
+        for wanted, columns in _NEEDED.items():
+            if usable.isdisjoint(columns):
+                raise BadInput(f"the columns lack {wanted}. {_EXPORT}")
+
+    def _cells(self, line: str) -> list[str]:
+        try:
+            cells = line.split("|") if self._is_from_sacct else next(csv.reader([line], delimiter=self._separator))
+        except csv.Error as error:
+            raise BadInput(f"{error}. Mend the row, or remove it.") from None
+        return [cell.strip() for cell in cells]
+
+    def row(self, line: str) -> _Row | None:
+        """None for a blank line, a comment, or the header again."""
+        names, cells = self._names, self._cells(line)
+        if not any(cells) or line.startswith("#") or [cell.lower() for cell in cells] == names:
+            return None
+        extra, texts = len(cells) - len(names), [names.index(name) for name in _FREE_TEXT if name in names]
+        if extra > 0 and texts and self._is_from_sacct:
+            del cells[texts[0] : texts[0] + extra]
+        elif extra:
+            raise BadInput(
+                f"it has {count_of(len(cells), 'field')}, not the header's {len(names)}. Mend it, or remove it."
+            )
+        return _Row(zip(names, cells, strict=True))
+
+
 def read(path: str, lines: list[str]) -> Log:
-    header: list[str] = []
+    header: _Header | None = None
     jobs: list[LoggedJob] = []
     unfinished = 0
     for number, line in enumerate(lines, 1):
-        cells = [cell.strip() for cell in line.split("|")]
-        names = [cell.lower() for cell in cells]
         try:
-            if not header and len(cells) > 1 and {"jobid", "jobidraw", "submit"} & {*names}:
-                header = _checked_header(names)
-            elif header and any(cells) and names != header and not line.startswith("#"):
-                row = _split_row(header, cells)
+            if header is None:
+                header = _Header(line) if is_header(line) else None
+            elif row := header.row(line):
                 if "." in (row.read(str, "jobid", "jobidraw") or ""):
                     continue  # A step, which runs inside its job's allocation.
                 if row.get("state", "").upper() in _UNFINISHED or row.get("end") == "Unknown":
@@ -62,28 +98,11 @@ def read(path: str, lines: list[str]) -> Log:
         if len(jobs) > MAX_JOBS:
             raise BadInput(f"{path} has more jobs than the limit of {MAX_JOBS:,}. Split it.")
     if not header:
-        raise BadInput(f"{path} has no line of column names with | between them. {_EXPORT}")
+        raise BadInput(f"{path} has no line of column names. {_EXPORT}")
     first = min((job.at for job in jobs), default=0)
     for job in jobs:
         job.at -= first
     return Log(jobs, unfinished=unfinished)
-
-
-def _checked_header(names: list[str]) -> list[str]:
-    usable = {*names} - (set() if "start" in names else {"end"})
-    for wanted, columns in _NEEDED.items():
-        if usable.isdisjoint(columns):
-            raise BadInput(f"the columns lack {wanted}. {_EXPORT}")
-    return names
-
-
-def _split_row(header: list[str], cells: list[str]) -> _Row:
-    extra = len(cells) - len(header)
-    if extra > 0 and (text := next((header.index(name) for name in _FREE_TEXT if name in header), None)) is not None:
-        del cells[text : text + extra]
-    elif extra:
-        raise BadInput(f"it has {len(cells)} fields, but the header has {len(header)}. Mend the row, or remove it.")
-    return _Row(zip(header, cells, strict=True))
 
 
 def _read_job(row: _Row, line: int) -> LoggedJob:

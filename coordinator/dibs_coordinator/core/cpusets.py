@@ -1,10 +1,12 @@
 """Which of a node's CPUs a task gets, and whose memory."""
 
-from bisect import insort
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Collection
 
 from dibs_coordinator.core.model import Shape
 from dibs_shared.link import Hardware, NumaNode
+
+_FEW_CPUS = 16
 
 Core = tuple[int, ...]
 Memory = tuple[tuple[int, int], ...]  # NUMA ids, each with the bytes that are counted against it.
@@ -13,13 +15,14 @@ Memory = tuple[tuple[int, int], ...]  # NUMA ids, each with the bytes that are c
 class Zone:
     """What is free of one NUMA node."""
 
-    __slots__ = ("cpus", "id", "mem", "number", "strays", "whole")
+    __slots__ = ("_is_flat", "cpus", "id", "mem", "number", "strays", "whole")
 
     def __init__(self, number: int, numa: NumaNode) -> None:
         self.number, self.id, self.mem = number, numa.id, numa.mem
         self.whole: list[Core] = sorted(numa.cores)
         self.strays: list[int] = []  # Free threads of cores that are partly taken.
         self.cpus = sum(map(len, numa.cores))
+        self._is_flat = self.cpus == len(self.whole)  # Each core is one CPU.
 
     def has(self, shape: Shape) -> int:
         return len(self.whole) if shape.cores else self.cpus
@@ -29,7 +32,7 @@ class Zone:
         whole, strays, taken = self.whole, self.strays, list[int]()
         if avoid:
             whole.sort(key=lambda core: any(cpu in avoid for cpu in core))
-        if shape.cores:
+        if shape.cores or self._is_flat:
             taken = [cpu for core in whole[:count] for cpu in core]
             del whole[:count]
         while (left := 0 if shape.cores else count - len(taken)) > 0:
@@ -58,6 +61,9 @@ class Cpusets:
         self._is_one = len(self.zones) == 1
         # Where the kernel gives a node no memory, its CPUs use the others'.
         self._unbound = {zone.id for zone in self.zones if not zone.mem or self._is_one}
+        # A trace's machine is one node with up to a million CPUs, too many to give back one by one.
+        is_plain = self._is_one and self.threads == 1 and max(self._homes) == len(self._homes) - 1
+        self._plain_cores = list(self.zones[0].whole) if is_plain else []
         self._by_id = {zone.id: zone for zone in self.zones}
         for id in self._unbound:
             self._by_id[id].mem = hardware.mem
@@ -121,6 +127,9 @@ class Cpusets:
 
     def give(self, pinned: tuple[int, ...], memory: Memory) -> None:
         self._count_memory(memory, 1)
+        if len(pinned) > _FEW_CPUS and (in_order := sorted(pinned))[-1] < len(self._plain_cores):
+            self._give_runs(in_order)
+            return
         for cpu in filter(self._homes.__contains__, pinned):  # A CPU may have gone offline meanwhile.
             zone, core = self._homes[cpu]
             zone.cpus += 1
@@ -131,6 +140,16 @@ class Cpusets:
                 insort(zone.whole, core)
             else:
                 insort(zone.strays, cpu)
+
+    def _give_runs(self, cpus: list[int]) -> None:
+        zone, first = self.zones[0], 0
+        while first < len(cpus):
+            # Along a run of neighbours, a CPU's id less its place in the list stays the same.
+            stop = bisect_right(range(len(cpus)), cpus[first] - first, first, key=lambda place: cpus[place] - place)
+            at = bisect_left(zone.whole, (cpus[first],))
+            zone.whole[at:at] = self._plain_cores[cpus[first] : cpus[stop - 1] + 1]
+            first = stop
+        zone.cpus += len(cpus)
 
     def retake(self, pinned: tuple[int, ...], memory: Memory) -> None:
         self._count_memory(memory, -1)

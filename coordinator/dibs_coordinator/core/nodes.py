@@ -335,7 +335,7 @@ class Nodes:
     def most_free(self, resource: str) -> int:
         """On any one node that takes work."""
         if self.are_few:
-            return max([0, *map(mul, self._cells[resource], self._cells[_TAKES_WORK])])
+            return int(max(map(mul, self._cells[resource], self._cells[_TAKES_WORK])))
         return int((self.free[resource] * self.free[_TAKES_WORK]).max())
 
     def free_on(self, row: int, resource: str) -> int:

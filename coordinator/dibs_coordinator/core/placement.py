@@ -23,8 +23,7 @@ def counts_for(cluster: Cluster, line: Line, when_empty: bool = False) -> Column
     (_, counts), *others = cluster.nodes.counts_by_resource(shape, when_empty)
     for _, other in others:
         np.minimum(counts, other, out=counts)
-    counts *= eligible.usable(shape.where)
-    np.maximum(counts, 0, out=counts)
+    counts = np.maximum(counts, 0) * eligible.usable(shape.where)
     if shape.volumes:
         volumes.restrict(cluster, line.ask, counts)
     if gang and gang.joins:

@@ -9,7 +9,7 @@ from dibs_coordinator.core import placement
 from dibs_coordinator.core.cluster import NEVER, Cluster
 from dibs_coordinator.core.lines import Line
 from dibs_coordinator.core.model import Ask, Shape
-from dibs_coordinator.core.nodes import PLENTY, Column, Mask
+from dibs_coordinator.core.nodes import PLENTY, Column
 from dibs_coordinator.core.trial import Placement, Trial
 
 # A reservation that took more steps than this to work out is kept for a while, not worked out each round.
@@ -27,11 +27,15 @@ class _Locks(NamedTuple):
 
 
 class Reservation:
-    def __init__(self, cluster: Cluster, line: Line, open_rows: Mask, before: "Reservation | None" = None) -> None:
-        """`before` is the same job's last one."""
+    rows: Column
+
+    def __init__(
+        self, cluster: Cluster, line: Line, taken: list["Reservation"], before: "Reservation | None" = None
+    ) -> None:
+        """It keeps off the nodes of those in `taken`. `before` is the same job's last one."""
         self.job, self.ask = line.head, line.ask
         self.start_at: float | None = None  # None where tasks without limits are in the way.
-        self._cluster, self._open_rows = cluster, open_rows
+        self._cluster, self._taken = cluster, [other.rows for other in taken]
         self._locks: _Locks | None = None
         by_cpu = bool(line.shape.cores or line.shape.numa == "single")  # Which CPUs are free matters too.
         with Trial(cluster, is_rough=not by_cpu) as trial:
@@ -49,12 +53,15 @@ class Reservation:
                 self._vacate_loans(trial)
             self.rows, self._places = np.fromiter(self.tasks, np.int64), {row: n for n, row in enumerate(self.tasks)}
             # What the nodes will have beyond the target's needs.
-            counts, free = np.fromiter(self.tasks.values(), np.int64), cluster.nodes.free
             self._spare = {
-                name: free[name][self.rows] - counts * amount for name, amount in _in_whole_cards(line.shape)
+                name: np.array(
+                    [max(0, cluster.nodes.free_on(row, name) - count * amount) for row, count in self.tasks.items()],
+                    np.int64,
+                )
+                for name, amount in _in_whole_cards(line.shape)
             }
-            for name, spare in self._spare.items():
-                np.maximum(spare * (not by_cpu or name != "cpus"), 0, out=spare)
+            if by_cpu:
+                self._spare["cpus"][:] = 0
         self._kept_until = cluster.now + steps * _KEPT_SECONDS_PER_STEP * (steps > _CHEAP_STEPS)
         self.epoch, self._together = cluster.epoch, line.gang
         self.most_millicpus_left = PLENTY  # On any one node, for tasks that it does not let pass.
@@ -69,14 +76,20 @@ class Reservation:
         if "cpus" in self._spare and len(self.rows) == len(self._cluster.nodes.hosts):
             self.most_millicpus_left = max(self._spare["cpus"].data)
 
+    def _counts(self, line: Line, when_empty: bool = False) -> Column:
+        counts = placement.counts_for(self._cluster, line, when_empty)
+        for rows in self._taken:
+            counts[rows] = 0
+        return counts
+
     def _soonest(self, trial: Trial, line: Line) -> dict[int, int]:
         """Lets tasks reach their limits, in order, until there is room."""
         cluster, nodes = self._cluster, self._cluster.nodes
         gone = () if line.ask.no_preempt else cluster.best_effort
         for id in gone:
             trial.vacate(cluster.slots[id].slot)
-        counts, domains = placement.counts_for(cluster, line) * self._open_rows, placement.domains_of(cluster, line)
-        most, unit = placement.counts_for(cluster, line, when_empty=True) * self._open_rows, placement.unit_of(line)
+        counts, domains = self._counts(line), placement.domains_of(cluster, line)
+        most, unit = self._counts(line, when_empty=True), placement.unit_of(line)
         totals = placement.by_domain(domains, counts)
         domain, at = int(totals.argmax()), cluster.now
         # One cell is reached much faster through a memoryview.
@@ -99,14 +112,15 @@ class Reservation:
         if total_in[domain] < line.least:
             return {}
         self.start_at = at
-        counts *= domains == domain
+        if len(totals) > 2:
+            counts *= domains == domain
         return _first_rows(counts, -counts, line.least)
 
     def _lock(self, line: Line, before: _Locks | None) -> _Locks:
         """The first locks stay, so that the same nodes go on draining. As a task there may never end, others are
         locked too after a while, and chosen again each time that the wait has doubled."""
         cluster, now = self._cluster, self._cluster.now
-        most = placement.counts_for(cluster, line, when_empty=True) * self._open_rows
+        most = self._counts(line, when_empty=True)
         if before is None or not before.first:
             wanted, lack = np.clip(most, 1, line.least), np.zeros(len(most))
             for resource, amount in _in_whole_cards(line.shape):
@@ -182,7 +196,8 @@ def _in_whole_cards(shape: Shape) -> tuple[tuple[str, int], ...]:
 
 def _first_rows(counts: Column, rank: NDArray[np.number], needed: int) -> dict[int, int]:
     rows = counts.nonzero()[0]
-    rows = rows[rank[rows].argsort(kind="stable")[:needed] if needed > 1 else [rank[rows].argmin()]]
+    if len(rows) > 1:
+        rows = rows[rank[rows].argsort(kind="stable")[:needed] if needed > 1 else [rank[rows].argmin()]]
     chosen = {}
     for row, count in zip(rows.tolist(), counts[rows].tolist(), strict=True):
         if needed > 0:

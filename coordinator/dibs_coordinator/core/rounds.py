@@ -127,6 +127,8 @@ class Round:
                 if not placement.has_room(cluster, line, counts):
                     return self._out_of_room(line)
             binding = targets.binding(line)
+            if binding and counts is not None and targets.surely_bar(line):
+                return Blocked("reserved", behind=binding[0].job)
         placed = [] if line.gang else self._placer.from_shortlist(trial, shape, tuple(binding), most)
         if not placed:
             self.steps += 3

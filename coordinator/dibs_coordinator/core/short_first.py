@@ -43,9 +43,9 @@ class ShortFirst:
 
     def __init__(self, cluster: Cluster, queue: Queue, in_trial: bool) -> None:
         self._cluster, self._queue, self._in_trial = cluster, queue, in_trial
-        queues, backlogs = cluster.queues, sum(map(self._has_backlog, queue.busy))
-        whole = queues.share_of(queue, queues.totals) if queue.bounded or queue.deserved else 1
-        self._part, self._past_part = whole / max(2, backlogs + 1), whole / max(2, backlogs)
+        queues, self._backlogged = cluster.queues, dict.fromkeys(filter(self._has_backlog, queue.busy))
+        self._whole = queues.share_of(queue, queues.totals) if queue.bounded or queue.deserved else 1
+        self._part = self._whole / max(2, len(self._backlogged) + 1)
         self._reach: dict[Where, float] = {}
         self._fitted: set[Line] = set()
 
@@ -69,7 +69,7 @@ class ShortFirst:
         past, reach = account.past_at(cluster.now, queues.half_life), self._reach_of(line.shape.where)
         # A job that is wider than the part still counts as within it, unless its user has had their share.
         if held + line.width(queues.totals) > reach * self._part and (
-            held or past >= reach * self._past_part or self._is_crowded
+            held or past > self._fair_past(account, past, reach) or self._is_crowded
         ):
             return line.place[0], 1, held + past, head
         length = _log_limit(line.ask) - account.past.overasked
@@ -79,6 +79,17 @@ class ShortFirst:
             self._fitted.add(line)
         length -= _PER_LOG_OF_BATCH * log(min(_LARGEST_BATCH, line.tasks // line.least) or 1)
         return line.place[0], 0, length + held + past, head
+
+    def _fair_past(self, account: Account, past: float, reach: float) -> float:
+        """The most past use that is no more than the user's share: that of the others with backlogs, if several."""
+        others = len(self._backlogged) - (account in self._backlogged)
+        if others < 2:
+            return reach * self._whole / 2
+        return (self._past_of_backlogged - past * (account in self._backlogged)) / others
+
+    @cached_property
+    def _past_of_backlogged(self) -> float:
+        return sum(account.past_at(self._cluster.now, self._cluster.queues.half_life) for account in self._backlogged)
 
     def has_lost_its_room(self, line: Line) -> bool:
         """Since it was ranked, so that it must be ranked again."""

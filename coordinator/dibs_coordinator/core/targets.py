@@ -1,7 +1,5 @@
 """The jobs that room is kept for in a round: on the nodes, and under their queues' caps."""
 
-import numpy as np
-
 from dibs_coordinator.core import placement
 from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.lines import Line
@@ -17,7 +15,7 @@ class Targets:
     def __init__(self, cluster: Cluster, rehearsal: bool) -> None:
         self._cluster, self._rehearsal = cluster, rehearsal
         self.lines: list[Line] = []
-        self._pools = {0}
+        self._pools, self._most = {0}, _MAX_TARGETS * cluster.policy.reserve
         self.reservations: dict[Line, Reservation] = {}
         self.at_caps: dict[tuple[Queue, str], Line] = {}  # The first that has waited long at each.
         self.patient_since = cluster.now - cluster.times.patience
@@ -84,7 +82,7 @@ class Targets:
         return line.pool[1]
 
     def has_place_for(self, line: Line) -> bool:
-        return len(self.lines) < _MAX_TARGETS and self.pool_of(line) not in self._pools
+        return len(self.lines) < self._most and self.pool_of(line) not in self._pools
 
     def add(self, line: Line) -> None:
         self.lines.append(line)
@@ -98,8 +96,10 @@ class Targets:
         return [kept for kept in map(self.reservation, self.ahead_of(line)) if not kept.lets_pass(line.ask)]
 
     def surely_bar(self, line: Line) -> bool:
-        """A quick test, for a line that is no target itself."""
-        for kept in self.reservations.values():
+        """A quick test that errs on the side of no."""
+        for target, kept in self.reservations.items():
+            if target is line:
+                break
             if line.shape.least_millicpus > kept.most_millicpus_left and not kept.lets_pass(line.ask):
                 return True
         return False
@@ -117,10 +117,8 @@ class Targets:
         if line not in self.reservations:
             kept = cluster.reservations.get(line.head)
             if not (kept and kept.is_current(line)):
-                open_rows = np.ones(len(cluster.nodes.hosts), bool)
-                for earlier in self.ahead_of(line):
-                    open_rows[self.reservation(earlier).rows] = False
-                kept = Reservation(cluster, line, open_rows, kept if kept and kept.ask == line.ask else None)
+                earlier = list(map(self.reservation, self.ahead_of(line)))
+                kept = Reservation(cluster, line, earlier, kept if kept and kept.ask == line.ask else None)
             self.reservations[line] = kept
             if not self._rehearsal:
                 cluster.reservations[line.head] = kept

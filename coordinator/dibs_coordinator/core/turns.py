@@ -16,7 +16,7 @@ class Turns:
     ) -> None:
         self._cluster, self._targets, self._room, self._refused = cluster, targets, room, refused
         self._rehearsal, queues = rehearsal, cluster.queues
-        self._contested = cluster.policy.fair and sum([bool(q.busy or q.slots) for q in queues.by_name.values()]) > 1
+        self._contested = cluster.policy.fair and len([q for q in queues.by_name.values() if q.busy or q.slots]) > 1
         if self._contested:
             queues.divide()
         else:
@@ -37,7 +37,8 @@ class Turns:
             if line.heap and self._is_worth_a_turn(line):
                 yield line, set(), False
         for due_only in (True, False) if self._contested else (False,):
-            if self._refused and self._is_full():
+            # Leases go by who the target is, even where it has no room.
+            if (self._refused or not (cluster.deep or cluster.hungry)) and self._is_full():
                 return
             order = Order(cluster, self._is_worth_a_turn, self._is_due_any if due_only else None)
             for line in order.lines(root):
@@ -65,14 +66,14 @@ class Turns:
         return left >= self._least_millicpus and (queue, "cpus") not in self.first_call
 
     def _is_worth_a_turn(self, line: Line) -> bool:
-        if line.shape.best_effort or line in self._refused:
-            return False
         targets = self._targets
-        if targets.is_vacant or self._rehearsal or line.queue in self.claimants:
-            return True
-        if self._room.might_fit(line) and not targets.surely_bar(line):
-            return True
-        return line.since <= targets.patient_since and targets.has_place_for(line)
+        return (
+            targets.is_vacant
+            or (self._room.might_fit(line) and not targets.surely_bar(line))
+            or (line.since <= targets.patient_since and targets.has_place_for(line))
+            or self._rehearsal
+            or line.queue in self.claimants
+        ) and not (line.shape.best_effort or line in self._refused)
 
     def queues_that_may_evict(self) -> set[Queue]:
         """A quick test that errs on the side of yes."""

@@ -136,7 +136,7 @@ def _explain(cluster: Cluster, job: Job, line: Line, spec: JobSpec, is_admin: bo
     elif reservation:
         why.start_at = reservation.start_at
     elif outcome.reason == "room" and round.targets.pool_of(line):
-        why.start_at = Reservation(cluster, line, np.ones(len(hosts), bool)).start_at
+        why.start_at = Reservation(cluster, line, []).start_at
     if job.id not in cluster.leases_of:
         candidates = list(_candidates(cluster, line, spec, reservation))
         why.changes = [change for change in candidates if _would_start(cluster, job, spec, change, is_admin)][:3]

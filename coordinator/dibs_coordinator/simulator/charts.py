@@ -16,6 +16,7 @@ from matplotlib.ticker import PercentFormatter
 
 from dibs_coordinator.simulator.course import PERIODS, Bar, Course
 from dibs_shared.text import printable
+from dibs_shared.units import count_of
 
 Runs = dict[str, Course]
 
@@ -76,7 +77,7 @@ def waits_by_user(runs: Runs) -> Figure:
     users = [user for user, _ in jobs.most_common(_USERS_SHOWN)]
     waits = [[run.wait_by_user.get(user, 0) for user in users] for run in runs.values()]
     title = f"The {len(users)} users with the most jobs, of {len(jobs):,}" if len(jobs) > len(users) else "User"
-    return _wait_bars(runs, [f"{_short(user, 10)}\n{jobs[user]:,} jobs" for user in users], waits, title)
+    return _wait_bars(runs, [f"{_short(user, 10)}\n{count_of(jobs[user], 'job')}" for user in users], waits, title)
 
 
 def user_shares(runs: Runs) -> Figure:
