@@ -33,7 +33,7 @@ class Fleet:
     async def join(self, name):
         secret, token = random.randbytes(32), self.token
         while True:
-            body, headers = json.encode(api.Join(name, name, secret)), {"Authorization": f"Bearer {token}"}
+            body, headers = json.encode(api.Join(name, None, secret)), {"Authorization": f"Bearer {token}"}
             async with self.http.post(
                 f"https://{token.address}/v1/join", data=body, headers=headers, ssl=self.pin
             ) as reply:

@@ -9,7 +9,7 @@ listen: 0.0.0.0:7464
 # address: head.example.org
 
 # Besides root. @name is a Unix group.
-# admins: ["@wheel"]
+# admins: ["@sudo"]
 # allow_root: false
 # Unfinished jobs of one user. An array is one job.
 # max_jobs: 1000000

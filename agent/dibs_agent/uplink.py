@@ -112,7 +112,7 @@ async def _stay_connected(agent: Agent, doors: Doors) -> None:
                 ):
                     raise Denied(
                         "The coordinator does not know this node's credential: it was revoked, or the node removed. "
-                        "Join again with a new token. Running tasks go on meanwhile."
+                        f"Join again, with a token from `dibs token create --node {agent.identity.name}`. Tasks go on."
                     ) from None
                 if time.monotonic() >= complain_at:
                     is_another = isinstance(error, aiohttp.ServerFingerprintMismatch)

@@ -127,20 +127,23 @@ class Client:
         self, jobs: Ids, timeout: float | None = None, on_progress: Callable[[api.Progress], None] | None = None
     ) -> list[api.JobInfo]:
         """Returns the jobs, in the order given, once all have ended."""
-        ids, began = _names(jobs), time.monotonic()
-        step = 0.0 if on_progress else api.MAX_WAIT_SECONDS
-        while True:
-            asked = time.monotonic()
-            left = step if timeout is None else min(step, max(0, began + timeout - asked))
-            progress = self._call("POST", "/v1/jobs/wait", api.Progress, api.Wait(ids, left))
+        ids, ended = _names(jobs), list[api.JobInfo]()
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        step, before = 0.0 if on_progress else api.MAX_WAIT_SECONDS, api.Progress(0, 0, 0)
+        while part := ids[len(ended) : len(ended) + api.MAX_WAITED_FOR]:
+            left = min(step, max(0, deadline - time.monotonic()))
+            now = self._call("POST", "/v1/jobs/wait", api.Progress, api.Wait(part, left))
+            whole = api.Progress(before.tasks + now.tasks, before.ended + now.ended, before.failed + now.failed)
+            tasks = whole.tasks + len(ids) - len(ended) - len(part)  # A job not yet asked about counts as one.
             if on_progress:
-                on_progress(progress)
+                on_progress(api.Progress(tasks, whole.ended, whole.failed))
                 # Counting many jobs costs the coordinator time, so it is asked less often.
-                step = _PROGRESS_SECONDS * max(1, len(ids) / 2000)
-            if progress.jobs is not None:
-                return progress.jobs
-            if timeout is not None and time.monotonic() >= began + timeout:
-                raise WaitTimeout(f"{progress.tasks - progress.ended:,} tasks had not ended after {timeout:g} s.")
+                step = _PROGRESS_SECONDS * max(1, len(part) / 2000)
+            if now.jobs is not None:
+                ended, before = ended + now.jobs, whole
+            elif time.monotonic() >= deadline:
+                raise WaitTimeout(f"{tasks - whole.ended:,} tasks had not ended after {timeout:g} s.")
+        return ended
 
     def show(self, job: Id) -> api.JobDetail:
         return self._call("GET", f"/v1/jobs/{_name(job)}", api.JobDetail)
@@ -217,8 +220,11 @@ class Client:
         return self._change("update", api.Update, jobs, filters | {"options": OPTIONS.read_all(options)})
 
     def _change(self, verb: str, kind: type[api.Selection], jobs: Ids, fields: dict[str, Any]) -> list[int]:
+        if len(ids := _names(jobs)) > (most := api.MAX_JOBS_PER_REQUEST):
+            parts = (ids[start : start + most] for start in range(0, len(ids), most))
+            return [id for part in parts for id in self._change(verb, kind, part, fields)]
         try:
-            request = msgspec.convert({"ids": _names(jobs), **fields}, kind)
+            request = msgspec.convert({"ids": ids, **fields}, kind)
         except msgspec.ValidationError as error:
             raise BadInput(f"{verb}: {error}. The filters are user, queue and name.") from None
         if not request.ids and not request.filtered:
@@ -316,8 +322,12 @@ class Client:
         import tempfile
 
         target = os.path.realpath(path)
-        if not os.path.isdir(os.path.dirname(target)) or (os.path.exists(target) and not os.path.isfile(target)):
-            raise BadInput(f"Cannot write a backup to {os.fspath(path)}. Name a file in a folder that exists.")
+        if not os.access(f"{os.path.dirname(target)}/", os.W_OK) or (
+            os.path.exists(target) and not os.path.isfile(target)
+        ):
+            raise BadInput(
+                f"Cannot write a backup to {os.fspath(path)}. Name a file in a folder that you may write to."
+            )
         if (home := self.transport.home) and target.startswith(f"{home.folder}/"):
             raise BadInput(f"{home.folder} is the cluster's own folder. Write the backup elsewhere.")
         handle, draft = tempfile.mkstemp(dir=os.path.dirname(target), prefix=".dibs-backup-")

@@ -27,22 +27,26 @@ def with_values(text: str, values: Mapping[str, Any]) -> str:
         is_plain = isinstance(value, str) and re.fullmatch(r"[\w/][\w./:,-]*(?<!:)", value)
         line = f"{name}: {value if is_plain else 'none' if value is None else json.dumps(value)}"
         key = name.replace("_", "[_-]")
-        live, example = rf"^{key}\s*:.*(?:\n[ \t-].*)*", rf"^# ?{key}:.*"
+        live, example = rf"^{key}\s*:.*(?:(?:\n(?:#.*)?)*\n[ \t-].*)*", rf"^# ?{key}:.*"
         found = re.search(live, text, re.M | re.I) or re.search(example, text, re.M)
         text = text[: found.start()] + line + text[found.end() :] if found else f"{text.rstrip()}\n{line}\n".lstrip()
     return text
 
 
-def update(path: str, values: Mapping[str, Any], example: str = "", mode: int = 0o600) -> bool:
+def update(path: str, options: Options, values: Mapping[str, Any], example: str = "", mode: int = 0o600) -> bool:
     """Returns whether the file has changed."""
     try:
         before = Path(path).read_text("utf-8-sig") if os.path.exists(path) else None
     except UnicodeError:
         raise BadInput(f"{path} is not UTF-8, so dibs cannot add to it. Save it as UTF-8.") from None
     after = with_values(example if before is None else before, values)
-    if after != (before or ""):
-        with open(f"{path}.new", "w") as draft:
-            os.fchmod(draft.fileno(), mode)
-            draft.write(after)
-        os.replace(draft.name, path)
-    return after != (before or "")
+    with open(f"{path}.new", "w") as draft:
+        os.fchmod(draft.fileno(), mode)
+        draft.write(after)
+    try:
+        read(draft.name, options)
+    except BadInput as error:
+        os.unlink(draft.name)
+        raise BadInput(str(error).replace(draft.name, path)) from None
+    os.replace(draft.name, path)
+    return after != before

@@ -49,8 +49,9 @@ def find(url: str | None, home: str | os.PathLike[str] | None, token: str | None
         own = Home(home)
         variables = {"DIBS_HOME": to_wire(own.path)} | dict.fromkeys(os.environ.keys() & {"DIBS_URL"}, "")
         return _personal(own, variables)
-    if (token := os.environ.get("DIBS_TOKEN", "")).lstrip().startswith("dibs"):
-        return find(None, None, token)
+    if token := os.environ.get("DIBS_TOKEN"):
+        place = _at(None, token, "DIBS_TOKEN: ")
+        return place._replace(variables={"DIBS_URL": f"https://{place.name}"})
     if token := _saved_token():
         return _at(None, token, f"{login_file()}: ")._replace(advice="Check that it is up; `dibs logout` forgets it")
     if os.path.exists(COORDINATOR_FILE):

@@ -43,7 +43,7 @@ def read(path: str, limit: int) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         began = f", in what begins on line {error.context_mark.line + 1}" if error.context_mark else ""
-        fix = "Check the brackets and quotes, and indent with spaces."
+        fix = "Check the brackets and quotes, indent with spaces, and quote text that begins with @, [ or *."
         raise BadInput(f"{path}, line {line}: {error.problem}{began}. {fix}") from None
     except yaml.YAMLError as error:
         raise BadInput(f"{path} is not text ({str(error).splitlines()[0]}). Save it as UTF-8.") from None

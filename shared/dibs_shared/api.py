@@ -13,6 +13,7 @@ API_VERSION, VERSION_HEADER = "1", "Dibs-Api"
 MAX_REQUEST_BYTES = 256 << 20
 MAX_JOBS_PER_REQUEST = 100_000
 MAX_PAGE = 5000
+MAX_WAITED_FOR = 10_000
 # A request that waits is answered by then, so that a client can tell a quiet job from a dead coordinator.
 MAX_WAIT_SECONDS = 30.0
 
@@ -56,7 +57,7 @@ class Submission(Request):
 class Selection(Request):
     """Jobs by id, or all that match every filter given."""
 
-    ids: list[int | str] = []
+    ids: Annotated[list[int | str], Meta(max_length=MAX_JOBS_PER_REQUEST)] = []
     user: str | None = None
     queue: str | None = None
     name: str | None = None
@@ -93,7 +94,7 @@ class Page(Request):
 
 
 class Wait(Request):
-    ids: list[int | str]
+    ids: Annotated[list[int | str], Meta(max_length=MAX_WAITED_FOR)]
     timeout: Annotated[float, Meta(ge=0)] = MAX_WAIT_SECONDS
 
 
@@ -140,8 +141,13 @@ class Revoke(Request):
 
 class Join(Request):
     name: str
-    journal: str
-    secret: Annotated[bytes, Meta(min_length=24, max_length=64)]
+    cluster: str | None  # That the journal belongs to.
+    secret: Annotated[bytes, Meta(min_length=24, max_length=64)]  # For the new credential.
+    credential: bytes = b""  # The secret of one that it has already.
+
+
+class Joined(Struct):
+    is_new: bool  # If not, the credential that it had is still good.
 
 
 class MadeToken(Struct):

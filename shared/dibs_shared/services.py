@@ -83,10 +83,17 @@ class CoordinatorSettings(Struct):
     socket: Annotated[str | None, Option(_PATH, "PATH", "Let every user of this machine in, here.")] = None
     admins: Annotated[list[str], Option(_USERS, "USER,@GROUP", "Besides root and the cluster's owner.")] = []
     allow_root: Annotated[bool, Option(FLAG, "", "Let root's jobs run.")] = False
-    max_jobs: Annotated[int, Option(_COUNT, "N", "Unfinished jobs of one user. Default 1000000.")] = 1_000_000
+    max_jobs: Annotated[int | None, Option(or_none(_COUNT), "N", "Unfinished jobs of one user. Default 1000000.")] = (
+        1_000_000
+    )
     ray_address: Annotated[str | None, Option(_ADDRESS, "HOST:PORT", "Use this Ray, not a private one.")] = None
     gateways: Annotated[int, Option(_COUNT, "N", "On that Ray's other machines, at most. Default 8.")] = 8
     seed: Annotated[int, Option(Kind(kinds.read_integer, int), "N", "For breaking ties between nodes.")] = 0
+
+    @property
+    def output_kept(self) -> str | None:
+        """The output of a job that has been erased could not be read."""
+        return self.keep_logs or self.keep_history
 
 
 AGENT_OPTIONS = Options(AgentSettings, "agent")

@@ -23,7 +23,7 @@ from tests.harness import lines, until
 from tests.live.site import Site
 
 TASKS, JOBS, NODES = 50_000, 100, ("n1", "n2", "n3")
-FAULT_SECONDS, MOST_SECONDS = 390, 570
+FAULT_SECONDS, MOST_SECONDS = 360, 570
 HEAD = "10.99.0.1"
 
 
@@ -65,13 +65,18 @@ class Soak:
                 found += [process] * is_ours
         return found
 
-    def break_something(self):
-        site, name = self.site, self.chance.choice(NODES)
-        fault = self.chance.choice(["scheduler", "ray", "coordinator", *["agent", "shepherd", "link"] * 3])
+    def break_something(self, spare_the_measured):
+        """Only a process that lives on can show whether its memory grows."""
+        site, name = self.site, self.chance.choice(NODES[spare_the_measured:])
+        fault = self.chance.choice(
+            ["scheduler", "ray", "coordinator"] * 2 * (not spare_the_measured) + ["agent", "shepherd", "link"] * 3
+        )
         health, head = lifecycle.health(site.home), psutil.Process(site.services["head"].pid)
         if fault == "link":
             ip(f"link set {name} down")
-            self.mend_at[name] = time.monotonic() + self.chance.choice([1, 1, 5, 5, 50])  # 50 outlasts the heartbeats.
+            self.mend_at[name] = time.monotonic() + self.chance.choice(
+                [1, 1, 1, 3, 3, 5, 50]
+            )  # 50 outlasts the heartbeats.
             victims = []
         elif fault == "agent":
             victims = [psutil.Process(site.services[name].pid)]
@@ -114,7 +119,7 @@ class Soak:
         while (elapsed := time.monotonic() - began) < FAULT_SECONDS:
             self.submit_what_is_due(1.2 * elapsed / FAULT_SECONDS + 0.02)
             self.measure()
-            self.break_something()
+            self.break_something(elapsed > FAULT_SECONDS / 2)
             time.sleep(self.chance.uniform(0.5, 4))
             self.mend()
         self.mend(everything=True)
@@ -171,6 +176,7 @@ def main(seed):
     for number, name in enumerate(("scheduler", "agent")):
         peaks = [max(row[number] for row in soak.memory[at * quarter : (at + 1) * quarter]) for at in range(4)]
         print(f"Peak MiB of the {name} in each quarter: {peaks}")
+        counts[f"the {name} grew"] = peaks[3] > 1.05 * peaks[2]
     print(counts)
     return any(counts.values())
 

@@ -35,7 +35,7 @@ def test_a_restore_reruns_nothing_on_a_guess(fresh, tmp_path):
     goes_on, ends_unseen = job("goes-on", "gate"), job("ends-unseen", "early", retries=3)
     ran_since, runs_now, waits = (
         job("ran-since", ".", hold=True),
-        job("runs-now", "gate", hold=True),
+        job("runs-now", "gate", hold=True, volume="v:1M"),
         job("waits", ".", hold=True),
     )
     until(lambda: goes_on.show().state == ends_unseen.show().state == "running")
@@ -64,6 +64,8 @@ def test_a_restore_reruns_nothing_on_a_guess(fresh, tmp_path):
     needs_its_cpu = client.submit(["true"], cpus=1)
     assert needs_its_cpu.id > unknown.id and needs_its_cpu.show().reason == "cpus"
 
+    assert client.cancel(unknown) == [unknown.id]
+    until(lambda: not is_alive(lines(tmp_path / "unknown.pid")[0]))
     (tmp_path / "gate").touch()
     waits.release()
     assert {one.state for one in client.wait([goes_on, runs_now, waits, needs_its_cpu])} == {"succeeded"}

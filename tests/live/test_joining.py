@@ -117,7 +117,11 @@ def test_a_nodes_name_is_its_own_until_an_admin_gives_it_away(site):
     site.dibs("token", "revoke", "--node", "c")
     assert first.wait(30) == 78 and "revoked" in site.log("c")
     assert job.show().reason == "node-silent"
-    site.start_agent("c")
+    old = (site.folder / "c/identity.json").read_text()
+    assert site.start_agent("c", wait=False).wait(30) == 1
+    again = site.start_agent("c", token=site.admin.create_token(node="c"))
+    assert "dibs1_" not in Path(f"/proc/{again.pid}/cmdline").read_text()
+    assert json.loads(old)["credential"] not in (site.folder / "c/identity.json").read_text()
     Path(site.work, "gate").touch()
     assert job.wait().state == "succeeded"
 
@@ -125,3 +129,34 @@ def test_a_nodes_name_is_its_own_until_an_admin_gives_it_away(site):
     until(lambda: site.states()["c"] == "silent")
     site.admin.remove_node("c")
     assert "c" not in {one.name for one in site.admin.tokens() if one.kind == "node"}
+
+
+def test_a_root_agent_takes_no_folder_that_others_can_change_or_have_files_in(site):
+    for name, mode, owner in (("theirs", 0o700, 61001), ("open", 0o1777, 0), ("used", 0o755, 0)):
+        (folder := site.folder / name).mkdir()
+        (folder / "file").touch()
+        folder.chmod(mode)
+        os.chown(folder, owner, 0)
+        for path in (folder, folder / "below")[: 1 + bool(owner)]:
+            assert (
+                "--folder"
+                in site.dibs("agent", "--join", "-", "--folder", path, status=2, input=site.join_token).stderr
+            )
+
+
+def test_a_node_of_another_cluster_is_refused_and_keeps_its_credential(site, cluster):
+    site.start_agent("e")
+    site.stop("e")
+    before = json.loads((site.folder / "e/identity.json").read_text())["credential"]
+    words = "agent", "--folder", site.folder / "e", "--join", cluster.client.create_token(node="")
+    assert f"delete {site.folder}/e" in site.dibs(*words, status=1).stderr
+    assert before in (site.folder / "e/identity.json").read_text()
+    site.admin.remove_node("e")
+
+
+def test_a_bad_token_or_a_login_never_leads_to_the_personal_cluster(site, tmp_path):
+    env = {"HOME": str(tmp_path), "XDG_STATE_HOME": "", "DIBS_TOKEN": site.token_of("boss")}
+    site.dibs("backup", tmp_path / "copy", env=env)
+    assert "on its head node" in site.dibs("restore", tmp_path / "copy", env=env, status=2).stderr
+    assert "DIBS_TOKEN" in site.dibs("submit", "true", env=env | {"DIBS_TOKEN": "lost"}, status=2).stderr
+    assert os.listdir(tmp_path) == ["copy"]

@@ -1,6 +1,7 @@
 """Callers that send too much, too slowly or too often are refused at a stated limit, and others are served."""
 
 import json
+import resource
 import socket
 import threading
 import time
@@ -54,7 +55,10 @@ def test_slow_clients_are_turned_away_while_others_are_served(site):
 
 
 def test_a_user_has_only_so_many_connections(site):
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (before[1], before[1]))
     with ExitStack() as stack:
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, before)
         statuses = []
         for _ in range(MAX_CONNECTIONS + 1):
             (sock := stack.enter_context(connect(site, "ann"))).sendall(b"GET /v1/me HTTP/1.1\r\nHost: x\r\n\r\n")
@@ -70,6 +74,25 @@ def test_a_user_has_only_so_many_unfinished_jobs(site):
     with pytest.raises(dibs.TooLarge, match="3,000 unfinished jobs, and the limit is 5,000"):
         site.client("bob").submit_many(jobs)
     assert len(site.client("ann").submit_many(jobs)) == 3000
+    cancelled = site.client("ann").cancel(name="true")
+    site.client("ann").submit_many(jobs)
+    with pytest.raises(dibs.TooLarge):
+        site.client("ann").requeue(cancelled)
+
+
+def test_volumes_that_jobs_make_count_too(site):
+    jobs = [{"command": ["true"], "volume": [f"v{job}-{n}:1K" for n in range(16)]} for job in range(700)]
+    with pytest.raises(dibs.Conflict, match="10,000 volumes"):
+        site.client("ann").submit_many(jobs)
+
+
+def test_no_small_request_makes_a_huge_reply(site):
+    job = site.client("ann").submit(["/bin/true", "x" * 100_000], cwd="/")
+    assert job.wait().command == ["/bin/true", "..."] and len(job.show().command[1]) == 100_000
+    with connect(site) as sock:
+        post(sock, "/v1/jobs/wait", json.dumps({"ids": [job.id] * 10_001}).encode())
+        assert "10000" in answer(sock)[1]["message"]
+    assert len(site.admin.wait([job.id] * 10_001)) == 10_001
 
 
 def test_a_flood_is_refused_at_its_share_of_the_time(site):

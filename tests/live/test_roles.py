@@ -147,13 +147,13 @@ def test_a_node_can_neither_pose_as_another_nor_report_for_it(site):
     site.stop("b")
     token, hardware = parse_token(credential_of(site, "b")), link.Hardware((0,), 1 << 30, 0, "none")
 
-    async def say(name, *more):
+    async def say(name, *more, journal="j"):
         pin, headers = aiohttp.Fingerprint(token.fingerprint), {"Authorization": f"Bearer {token}"}
         async with (
             aiohttp.ClientSession() as http,
             http.ws_connect(f"https://{token.address}/v1/link", ssl=pin, headers=headers) as ws,
         ):
-            for message in (link.Hello(link.LINK_VERSION, name, None, "j", "b", hardware, link.Usage(1, 1)), *more):
+            for message in (link.Hello(link.LINK_VERSION, name, None, journal, "b", hardware, link.Usage(1, 1)), *more):
                 await ws.send_bytes(msgpack.encode(message))
                 answer = msgpack.decode(await ws.receive_bytes(), type=link.FromCoordinator)
                 if isinstance(answer, link.Welcome):
@@ -164,5 +164,11 @@ def test_a_node_can_neither_pose_as_another_nor_report_for_it(site):
     assert "not that of node a" in asyncio.run(say("a")).message
     assert asyncio.run(say("b", link.Reports(7, 0, []))) == link.Acknowledged(7)
     assert job.show().state == "running"
+    until(lambda: site.states()["b"] == "silent")
+
+    site.start_agent("b")  # What says its journal but another boot is a clone, and must not displace it.
+    journal = json.loads((site.folder / "b/identity.json").read_text())["journal"]
+    assert "clone" in asyncio.run(say("b", journal=journal)).message and site.states()["b"] == "up"
+    site.stop("b")
     until(lambda: site.states()["b"] == "silent")
     site.admin.remove_node("b")

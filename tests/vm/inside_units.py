@@ -10,8 +10,6 @@ import psutil
 import dibs
 from tests.harness import DIBS, ROOT, lines, until
 
-WITH_RAY = bool(os.environ.get("DIBS_TEST_VM_RAY"))
-
 
 def run(*words, **options):
     done = subprocess.run(words, capture_output=True, text=True, cwd="/", **options)
@@ -39,7 +37,7 @@ def test_one_command_on_each_machine_makes_a_cluster_whose_services_restart_unde
         install = [sys.executable, "-c", _UNCHECKED, "install"]
     else:
         install = [*DIBS, "install"]
-    start = f"{sys.executable} {ROOT}/tests/vm/{'patient' if WITH_RAY else 'without'}_ray.py"
+    start = f"{sys.executable} {ROOT}/tests/vm/without_ray.py"
     drop_in(f"ExecStart=\nExecStart={start} coordinator --config /etc/dibs/coordinator.yaml")
 
     sudo, _, *paste = run(*install, "--admins", "@sudo").split()

@@ -13,11 +13,10 @@ from dibs import finding
 from dibs.cli import display
 from dibs.cli.installing import SYSTEM_HOME, SYSTEM_USER, systemctl
 from dibs.cli.main import complain
-from dibs.cli.personal import personal_home
 from dibs.client import Client
 from dibs.personal import lifecycle, locks
 from dibs.personal.home import Home
-from dibs_shared.errors import Conflict, Denied
+from dibs_shared.errors import BadInput, Conflict, Denied
 from dibs_shared.units import count_of, format_size
 
 
@@ -49,7 +48,8 @@ def restore(file: str) -> int:
     backups.examine(Path(file))
     if os.path.exists(finding.COORDINATOR_FILE) and not os.environ.get("DIBS_HOME"):
         return _restore_the_systems(file)
-    home = personal_home()
+    if (home := (place := finding.find(None, None, None)).home) is None:
+        raise BadInput(f"Commands go to {place.name}. Restore that on its head node, as its user, with its DIBS_HOME.")
     os.umask(0o077)
     home.create()
     lifecycle.claim(home)
@@ -61,7 +61,9 @@ def restore(file: str) -> int:
             raise Conflict(f"The coordinator is running, as process {pid}. Stop it first; its tasks go on.")
         outcome = backups.put_back(Path(file), Path(home.folder))
         _set_another_clusters_agent_aside(home, outcome.cluster)
-    complain(f"Restored the backup of {display.moment(outcome.taken_at)}. Job ids go on from {outcome.next_job}.")
+    complain(
+        f"Restored the backup of {display.moment(outcome.taken_at)} to {home.store}. The next id is {outcome.next_job}."
+    )
     if outcome.kept:
         complain(f"The store that was there is kept as {outcome.kept}.")
     if outcome.unfinished:

@@ -13,12 +13,12 @@ import click
 from dibs import configfile, finding
 from dibs.cli.main import complain
 from dibs.cli.params import given, params_for
-from dibs.cli.services import ROOT_AGENTS_FOLDER
+from dibs.cli.services import ROOT_AGENTS_FOLDER, read_token
 from dibs.client import Client
 from dibs_shared.errors import BadInput, Conflict, Denied, DibsError
 from dibs_shared.options import Options, flag_of
 from dibs_shared.services import AGENT_OPTIONS, COORDINATOR_OPTIONS, OFFER_OPTIONS, PERSONAL_OPTIONS
-from dibs_shared.tokens import parse_token
+from dibs_shared.tokens import Token, parse_token
 
 SYSTEM_USER, SYSTEM_HOME = "dibs", "/var/lib/dibs"
 _UNITS, _USUAL_COMMAND = Path("/etc/systemd/system"), "/usr/local/bin/dibs"
@@ -27,7 +27,9 @@ _FOR_A_NODE = (*OFFER_OPTIONS, "name", "folder")
 
 
 @click.command(params=params_for(COORDINATOR_OPTIONS, _FOR_THE_HEAD) + params_for(AGENT_OPTIONS, _FOR_A_NODE))
-@click.option("--join", metavar="TOKEN", help="Make this machine a node of that cluster, instead of a head.")
+@click.option(
+    "--join", metavar="TOKEN", help="Make this machine a node of that cluster, instead of a head. - reads it."
+)
 def install(join: str | None, **flags: Any) -> None:
     """Make this machine the head of a shared cluster, or one of its nodes. It needs root and systemd.
 
@@ -35,7 +37,7 @@ def install(join: str | None, **flags: Any) -> None:
 
     \b
     Examples:
-      sudo dibs install --admins @wheel
+      sudo dibs install --admins @sudo
       sudo dibs install --join dibs1_lKRqb2lu... --keep-mem 4G
     """
     flags = given(flags)
@@ -56,22 +58,26 @@ def install(join: str | None, **flags: Any) -> None:
     if is_head:
         _install_the_head(for_head)
     if is_node:
-        _install_a_node(for_node, join)
+        _install_a_node(for_node, read_token(join))
 
 
 def _install_the_head(values: dict[str, Any]) -> None:
-    is_new = not os.path.exists(finding.COORDINATOR_FILE)
+    for name in values.get("admins", ()):
+        if subprocess.run(
+            ["getent", *(("group", name[1:]) if name[0] == "@" else ("passwd", name))], capture_output=True
+        ).returncode:
+            raise BadInput(f"--admins: this machine has no {'group' if name[0] == '@' else 'user'} {name.lstrip('@')}.")
     try:
         pwd.getpwnam(SYSTEM_USER)
     except KeyError:
         _run("systemd-sysusers", "--inline", f'u {SYSTEM_USER} - "dibs coordinator" {SYSTEM_HOME}')
     _check_others_can_run_dibs()
-    _configure(finding.COORDINATOR_FILE, COORDINATOR_OPTIONS, values)
-    _start("dibs-coordinator")
-    if not is_new:
+    _start("dibs-coordinator", finding.COORDINATOR_FILE, COORDINATOR_OPTIONS, values)
+    client = Client(url=f"unix:{finding.SYSTEM_SOCKET}")
+    if any(token.kind == "node" for token in client.tokens()):
         complain("The coordinator has been restarted. `dibs token create --node` makes a token for more servers.")
         return
-    token = Client(url=f"unix:{finding.SYSTEM_SOCKET}").create_token(node="")
+    token = client.create_token(node="")
     complain(f"The coordinator serves at {parse_token(token).address}. Its settings are in {finding.COORDINATOR_FILE}.")
     complain("Within 7 days, run this on each server, and here too if this machine is to run jobs:")
     print(f"sudo dibs install --join {token}")
@@ -88,8 +94,8 @@ def _check_others_can_run_dibs() -> None:
         )
 
 
-def _install_a_node(values: dict[str, Any], join: str | None) -> None:
-    from dibs_agent import joining
+def _install_a_node(values: dict[str, Any], join: Token | None) -> None:
+    from dibs_agent import identity, joining
 
     saved = configfile.read(finding.AGENT_FILE, AGENT_OPTIONS) if os.path.exists(finding.AGENT_FILE) else {}
     folder = Path(saved.get("folder") or values.get("folder") or ROOT_AGENTS_FOLDER)
@@ -97,12 +103,11 @@ def _install_a_node(values: dict[str, Any], join: str | None) -> None:
         raise Conflict(f"This machine is the node {saved.get('name')}, in {folder}. Neither can be changed.")
     if join:
         os.umask(0o077)
-        folder.mkdir(exist_ok=True)
-        values |= {"name": joining.join(folder, values.get("name", saved.get("name")), parse_token(join))}
+        identity.claim_folder(folder := folder.resolve())
+        values |= {"name": joining.join(folder, values.get("name", saved.get("name")), join)}
         os.umask(0o022)
-    _configure(finding.AGENT_FILE, AGENT_OPTIONS, values | {"folder": str(folder)})
     _write_unit("dibs-tasks")
-    _start("dibs-agent")
+    _start("dibs-agent", finding.AGENT_FILE, AGENT_OPTIONS, values | {"folder": str(folder)})
     complain(f"Node {(saved | values).get('name')} is running. Its settings are in {finding.AGENT_FILE}.")
 
 
@@ -110,21 +115,29 @@ def _shipped(name: str) -> str:
     return resources.files("dibs").joinpath("deploy", name).read_text()
 
 
-def _configure(path: str, options: Options, values: dict[str, Any]) -> None:
-    configfile.update(path, values, _shipped(os.path.basename(path)), mode=0o644)
-    configfile.read(path, options)  # A mistake in it is told before the running service is stopped.
-
-
 def _write_unit(name: str) -> None:
     command = f'"{sys.executable.replace("%", "%%")}" -I -m dibs'
     (_UNITS / f"{name}.service").write_text(_shipped(f"{name}.service").replace(_USUAL_COMMAND, command))
 
 
-def _start(name: str) -> None:
+def _start(name: str, path: str, options: Options, values: dict[str, Any]) -> None:
+    """Settings that keep the service from starting are taken back."""
+    before = Path(path).read_bytes() if os.path.exists(path) else None
+    has_changed = configfile.update(path, options, values, _shipped(os.path.basename(path)), mode=0o644)
     _write_unit(name)
     systemctl("enable", name)
     systemctl("daemon-reload")
-    systemctl("restart", name)
+    try:
+        systemctl("restart", name)
+    except DibsError:
+        if before is None:
+            os.unlink(path)
+            systemctl("disable", name)
+            systemctl("stop", name)
+        elif has_changed:
+            Path(path).write_bytes(before)
+            systemctl("restart", name)
+        raise
 
 
 def systemctl(verb: str, unit: str = "") -> None:

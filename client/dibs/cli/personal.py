@@ -64,7 +64,7 @@ def _start_with(home: Home, settings: dict[str, Any], words: list[str]) -> None:
     path, was_up = Path(home.settings), lifecycle.is_kept(home)
     before = path.read_bytes() if path.exists() else b""
     with locks.held(home.lock("start")):
-        if configfile.update(home.settings, settings) and was_up:
+        if configfile.update(home.settings, COORDINATOR_OPTIONS, settings) and was_up:
             lifecycle.stop(home, for_good=False)
     try:
         lifecycle.up(home, agent_words=None if was_up else words)

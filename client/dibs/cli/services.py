@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -17,10 +18,10 @@ from dibs.cli.personal import personal_home
 from dibs.personal import lifecycle, locks
 from dibs.personal.home import Home
 from dibs.personal.keeper import GAVE_UP
-from dibs_shared.errors import Conflict, DibsError, Unreachable
-from dibs_shared.options import Options
+from dibs_shared.errors import BadInput, Conflict, DibsError, Unreachable
+from dibs_shared.options import Options, flag_of
 from dibs_shared.services import AGENT_OPTIONS, COORDINATOR_OPTIONS, AgentSettings, CoordinatorSettings
-from dibs_shared.tokens import parse_token
+from dibs_shared.tokens import Token, parse_token
 
 # Unlike root's home, it is where users can reach their scratch space.
 ROOT_AGENTS_FOLDER = "/var/lib/dibs-agent"
@@ -82,6 +83,8 @@ def coordinator(config: str | None, **flags: Any) -> int:
 
     def serve() -> None:
         settings = CoordinatorSettings(**_settings(COORDINATOR_OPTIONS, file, flags))
+        if settings.gateways != CoordinatorSettings().gateways and not settings.ray_address:
+            raise BadInput("--gateways run on the machines of an existing Ray. Give --ray-address too.")
         systemd.notify_while(partial(lifecycle.health, home))
         supervisor.run(Path(home.socket), settings)
 
@@ -90,35 +93,51 @@ def coordinator(config: str | None, **flags: Any) -> int:
 
 
 @click.command(params=params_for(AGENT_OPTIONS, AGENT_OPTIONS))
-@click.option("--join", metavar="TOKEN", help="From `dibs token create --node`. Without it: this machine's cluster.")
+@click.option("--join", metavar="TOKEN", help="From `dibs token create --node`; - reads it. Needed only once.")
 @config_option
 def agent(join: str | None, config: str | None, **flags: Any) -> int:
-    """Run an agent in the foreground. Its tasks outlive it.
+    """Run an agent in the foreground, for the cluster that it has joined, else this machine's. Tasks outlive it.
 
     \b
     Examples:
       dibs agent --join dibs1_lKRqb2lu...
       dibs agent --name upper --cpus 8-15
     """
-    from dibs_agent import joining, uplink
+    from dibs_agent import identity, joining, uplink
 
-    settings, token = AgentSettings(**_settings(AGENT_OPTIONS, config, flags)), parse_token(join) if join else None
+    settings, token = AgentSettings(**_settings(AGENT_OPTIONS, config, flags)), read_token(join)
     if token and token.kind == "join":
         settings.name = settings.name or token.name or None
     os.umask(0o077)
-    if token and not (settings.folder or os.geteuid() or os.environ.get("DIBS_HOME")):
-        settings.folder = ROOT_AGENTS_FOLDER + f"-{settings.name}" * bool(settings.name)
-    home = Home() if token or settings.folder else personal_home()
-    if settings.folder:
-        folder = Path(os.path.realpath(settings.folder))
-        lock = f"{folder}/agent.lock"
-    else:
+    home = Home()
+    folder = Path(os.path.realpath(settings.folder or _joined_folder(home, settings.name)))
+    is_member = bool(token or settings.folder) or (
+        folder.exists() and not any(map(os.path.exists, (home.store, home.wanted)))
+    )
+    if not is_member:
+        folder = Path(personal_home().agent_folder(settings.name))
+    if str(folder).startswith(f"{home.folder}/"):
         home.create()
-        folder = Path(home.agent_folder(settings.name, joined=bool(token)))
-        lock = home.lock(folder.name)
+    if is_member:
+        identity.claim_folder(folder)
     folder.mkdir(exist_ok=True)
-    _begin("agent", lock, settings.folder or home.path)
+    _begin("agent", *((f"{folder}/agent.lock", str(folder)) if is_member else (home.lock(folder.name), home.path)))
     if token:
         joining.join(folder, settings.name, token)
+        # Every user of the machine can read a process's arguments, so it starts again without the token.
+        words = [f"{flag_of(name)}={value}" for name, value in (given(flags) | given({"config": config})).items()]
+        os.execv(sys.executable, [sys.executable, "-P", "-m", "dibs", "agent", *words, f"--folder={folder}"])
+    if is_member and not identity.load(folder, settings.name).credential and not os.path.exists(home.folder):
+        raise BadInput(f"The agent in {folder} has joined no cluster. Give it --join TOKEN.")
     serve = partial(uplink.run, folder, Path(home.socket), settings, systemd.notify_alive)
-    return _serve(None if token or settings.folder else home, serve)
+    return _serve(None if is_member else home, serve)
+
+
+def read_token(text: str | None) -> Token | None:
+    return None if text is None else parse_token(sys.stdin.read(10_000) if text == "-" else text)
+
+
+def _joined_folder(home: Home, name: str | None) -> str:
+    if os.geteuid() or os.environ.get("DIBS_HOME"):
+        return home.agent_folder(name, joined=True)
+    return ROOT_AGENTS_FOLDER + f"-{name}" * bool(name)

@@ -25,6 +25,7 @@ class Home:
         self.socket = f"{self.folder}/api.sock"
         self.log = f"{self.folder}/cluster.log"
         self.wanted = f"{self.folder}/wanted"  # Exists from `up` until `down`, and holds the agent's options.
+        self.store = f"{self.folder}/store.db"
         self.settings = f"{self.folder}/coordinator.yaml"
         self.notice = f"{self.folder}/notice"  # What `submit` should warn of.
         self.last_error = f"{self.folder}/error"  # Why a service gave up.

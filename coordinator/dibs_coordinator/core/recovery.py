@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from dibs_coordinator.core import endings, slots
+from dibs_coordinator.core import endings, slots, volumes
 from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.events import Restored
 from dibs_coordinator.core.model import Slot, Span
@@ -53,8 +53,9 @@ def _adopt(cluster: Cluster, row: int, stray: Stray) -> bool:
     span = cluster.span_at(stray.job, stray.position)
     if not (job and job.restored and span and span.slot is None and stray.user in ("", job.ask.user)):
         return False
-    if stray.slot in cluster.slots or not {*stray.limits.pinned} <= {*host.cpusets.free} or job.ask.shape.volumes:
+    if stray.slot in cluster.slots or not {*stray.limits.pinned} <= {*host.cpusets.free}:
         return False
+    volumes.place(cluster, job.ask, host.record.name)
     cluster.drop_waiting(job.id, only=span)
     cluster.put_in_line(job, span.first, stray.position, span.attempt, span.failures)
     cluster.put_in_line(job, stray.position + 1, span.stop, span.attempt, span.failures)

@@ -29,7 +29,7 @@ _decode_greeting, _decode_hello = msgpack.Decoder(link.Greeting).decode, msgpack
 
 class Agents:
     def __init__(self, coordinator: Coordinator) -> None:
-        self.coordinator, kept = coordinator, coordinator.settings.keep_logs or coordinator.settings.keep_history
+        self.coordinator, kept = coordinator, coordinator.settings.output_kept
         self.terms = link.Terms(keep_logs_seconds=parse_duration(kept) if kept else None)
         self.own_host: Callable[[], str] = lambda: "127.0.0.1"
         self._numbers = itertools.count(1)
@@ -119,9 +119,14 @@ class Session:
         self._check_identity(hello)
         hardware = self._checked(hello.hardware)
         if older := agents.link_to(name):
-            nodes = coordinator.cluster.nodes
-            if nodes.hosts[nodes.rows[name]].record.journal != hello.journal:
+            record = coordinator.cluster.nodes.hosts[coordinator.cluster.nodes.rows[name]].record
+            if record.journal != hello.journal:
                 raise Conflict(f"Another agent is connected as {name}. Give this one another --name.")
+            if record.boot != hello.boot:  # After a reboot the old link dies of this message, or of its silence.
+                older.send(agents.terms)
+                raise Unreachable(
+                    f"Node {name} is still connected. If this is a clone of it, delete the agent's folder, then join."
+                )
             older.drop("The agent has connected again.")
         # Leases granted before this hello must be behind the mark in the welcome, and not be sent.
         if any(slot.node == name for slot, _ in coordinator.cluster.effects.binds.values()):

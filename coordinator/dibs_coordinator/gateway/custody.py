@@ -36,10 +36,10 @@ class Custody:
         return call.reply(api.MadeToken(str(Token(kind, name, door.address, door.fingerprint, secret))))
 
     async def join(self, call: Call) -> web.Response:
-        tokens.join(self._coordinator, call.caller, request := await call.read(api.Join))
+        joined = tokens.join(self._coordinator, call.caller, request := await call.read(api.Join))
         await self._coordinator.committed()
         log.info("Node %s has joined from %s", request.name, call.request.remote)
-        return call.reply(api.Ids([]))
+        return call.reply(joined)
 
     def _draft(self) -> Path:
         return self._coordinator.store.path.with_name("backup.draft")

@@ -119,7 +119,7 @@ class Streams:
         if answer.error or len(answer.data) != len(pieces):
             raise Conflict(answer.error or f"Node {last.node} gave an answer that does not fit the question.")
         if not (any(answer.data) or spec.output or None in last.sizes) and pieces:
-            kept = self._coordinator.settings.keep_logs or self._coordinator.settings.keep_history
+            kept = self._coordinator.settings.output_kept
             why = f" Output is kept for {kept}; --output writes it to a file of your own." * bool(kept)
             raise Conflict(f"The output of job {job} has been deleted from node {last.node}.{why}")
         chunks = [

@@ -24,10 +24,12 @@ from dibs_shared.api import (
     Used,
     Why,
 )
+from dibs_shared.indices import Indices
 from dibs_shared.spec import JobSpec
 from dibs_shared.units import count_of, parse_duration
 
 MAX_ATTEMPTS_SHOWN = 20
+_MAX_PROGRAM_SHOWN = 4096
 _NO_TASKS = {state.value: 0 for state in State}
 
 
@@ -36,26 +38,27 @@ class Views:
 
     def __init__(self, coordinator: Coordinator) -> None:
         self._coordinator, self._cluster, self._history = coordinator, coordinator.present(), coordinator.history
+        self._indices: dict[int, Indices] = {}
         self._explainer = Explainer(coordinator.cluster)
 
     def info(self, target: Target) -> JobInfo:
-        job, position = target
-        spec = spec_of(self._coordinator, job.id)
+        job, position, shape = *target, target.job.ask.shape
+        command = self._coordinator.store.short_command(job.id) or [job.program[:_MAX_PROGRAM_SHOWN], "..."]
         return JobInfo(
             id=job.id,
             name=job.name,
             user=job.ask.user,
             queue=job.ask.queue,
             priority=job.ask.priority,
-            gpus=spec.gpus,
-            command=spec.command,
-            cpus=spec.cpu_count,
-            mem=job.ask.shape.mem,
+            gpus=shape.milligpus / 1000,
+            command=command,
+            cpus=shape.least_millicpus / 1000,
+            mem=shape.mem,
             submitted_at=job.submitted_at,
-            **(self._of_job(job, spec) if position is None else self._of_task(job, spec, position)),
+            **(self._of_job(job) if position is None else self._of_task(job, position)),
         )
 
-    def _of_job(self, job: Job, spec: JobSpec) -> dict[str, Any]:
+    def _of_job(self, job: Job) -> dict[str, Any]:
         running = self._running(Target(job))
         counts = _NO_TASKS | {"succeeded": job.succeeded, "failed": job.failed, "cancelled": job.cancelled}
         counts["running"] = len(running)
@@ -66,14 +69,14 @@ class Views:
         elif state is State.FAILED and (failure := job.failure):
             reason, exit_code, message = failure.reason, failure.exit_code, failure.message
             if job.size > 1 and reason != "dependency":
-                task = f"{job.id}.{spec.indices.index_at(failure.position)}"
+                task = f"{job.id}.{self._index(job, failure.position)}"
                 message = f"{count_of(job.failed, 'task')} failed, first {task}: {message}"
         else:
             reason, exit_code, message = None, 0 if state is State.SUCCEEDED else None, ""
         times = {"started_at": job.started_at, "ended_at": job.ended_at}
         return {"state": state, "reason": reason, "message": message, "exit_code": exit_code, "counts": counts} | times
 
-    def _of_task(self, job: Job, spec: JobSpec, position: int) -> dict[str, Any]:
+    def _of_task(self, job: Job, position: int) -> dict[str, Any]:
         fields: dict[str, Any] = dict.fromkeys(("reason", "exit_code", "started_at", "ended_at"))
         if self._cluster.span_at(job.id, position):
             running = self._running(Target(job, position))
@@ -85,7 +88,12 @@ class Views:
             state = self._history.never_ran(job.id, range(position, position + 1))[0].state
             fields |= {"state": state, "message": "It never started."}
             fields["reason"] = "dependency" if state is State.FAILED else None
-        return fields | {"task": spec.indices.index_at(position), "counts": _NO_TASKS | {fields["state"].value: 1}}
+        return fields | {"task": self._index(job, position), "counts": _NO_TASKS | {fields["state"].value: 1}}
+
+    def _index(self, job: Job, position: int) -> int:
+        if job.id not in self._indices:
+            self._indices[job.id] = spec_of(self._coordinator, job.id).indices
+        return self._indices[job.id].index_at(position)
 
     def _running(self, target: Target) -> list[Span]:
         return [lease for lease in self._cluster.running(target.job.id) if lease.first in target.positions]
@@ -121,7 +129,7 @@ class Views:
         running = self._running(target)[:MAX_ATTEMPTS_SHOWN]
         attempts = [_ended(spec, one) for one in ended] + [self._under_way(spec, one) for one in running]
         return JobDetail(
-            **asdict(self.info(target)),
+            **asdict(replace(self.info(target), command=spec.command)),
             **{name: getattr(spec, name) for name in _SHOWN_AS_GIVEN},
             time=parse_duration(spec.time) if spec.time else None,
             grace=parse_duration(spec.grace),
@@ -159,7 +167,7 @@ class Views:
             slot, lease = occupancy.slot, occupancy.first
             if lease.started_at is not None:
                 job, ask = self._cluster.jobs[lease.job], slot.ask
-                index = spec_of(self._coordinator, job.id).indices.index_at(lease.first) if job.size > 1 else None
+                index = self._index(job, lease.first) if job.size > 1 else None
                 tasks.append(
                     RunningTask(
                         job=job.id,

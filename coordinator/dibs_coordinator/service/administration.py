@@ -97,14 +97,20 @@ def remove_node(coordinator: Coordinator, name: str, options: Options) -> None:
     tokens.forget_node(coordinator, name)
 
 
+def check_room_for_volumes(coordinator: Coordinator, user: str, names: set[str]) -> None:
+    known = coordinator.cluster.volumes
+    new = sum((user, name) not in known for name in names)
+    if new and new + sum(owner == user for owner, _ in known) > MAX_VOLUMES_PER_USER:
+        raise Conflict(f"A user may have {MAX_VOLUMES_PER_USER:,} volumes. `dibs volume delete` some.")
+
+
 def create_volume(coordinator: Coordinator, user: str, name: str, options: Options) -> None:
     cluster, node = coordinator.cluster, options.get("node")
     name, size = parse_volume(f"{name}:{kinds.read_text(options.get('size', ''))}")
     known = cluster.volumes.get((user, name))
     if known and volumes.exists(cluster, known):
         raise BadInput(f"You have a volume {name} already. `dibs volume ls` lists them.")
-    if sum(owner == user for owner, _ in cluster.volumes) >= MAX_VOLUMES_PER_USER:
-        raise Conflict(f"You have {MAX_VOLUMES_PER_USER:,} volumes, which is the limit. Delete some.")
+    check_room_for_volumes(coordinator, user, {name})
     nodes = cluster.nodes
     room = (
         nodes.free["disk"][nodes.rows[find_node(coordinator, str(node)).record.name]]

@@ -1,6 +1,7 @@
 """Users' requests, turned into events. Each is checked whole before any of it is applied."""
 
 import time
+from collections import Counter
 from heapq import heapify, heappop, heappush
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from dibs_coordinator.core.admission import Admitter
 from dibs_coordinator.core.events import Cancelled, Held, Paused, Requeued, Submitted, Updated
 from dibs_coordinator.core.model import Ask, Job, Shape, Where
 from dibs_coordinator.core.queue_rules import open_queue
+from dibs_coordinator.service import administration, strays
 from dibs_coordinator.service.access import Caller
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_shared import api
@@ -70,7 +72,7 @@ def _select(
 
 def _check_room_for_jobs(coordinator: Coordinator, user: str, more: int) -> None:
     has, most = coordinator.cluster.jobs_by_user[user], coordinator.settings.max_jobs
-    if has + more > most:
+    if most is not None and has + more > most:
         raise TooLarge(f"You have {count_of(has, 'unfinished job')}, and the limit is {most:,}. Wait, or use an array.")
 
 
@@ -101,6 +103,8 @@ def _admit(coordinator: Coordinator, caller: Caller, request: api.Submission) ->
                 outcomes.update(_outcomes(coordinator, job))
             except NotFound as error:
                 raise NotFound(f"--after: {error}") from None
+    if names := {name for job in jobs for name, _ in job.ask.shape.volumes}:
+        administration.check_room_for_volumes(coordinator, caller.name, names)
     return jobs, lines, outcomes
 
 
@@ -188,6 +192,9 @@ def _refuse_lone_ranks(targets: list[Target]) -> list[Target]:
 
 
 def cancel(coordinator: Coordinator, caller: Caller, request: api.Selection) -> list[int]:
+    unknown = strays.stop_unknown(coordinator, caller, request)
+    if unknown and not request.ids:
+        return unknown
     targets = [
         (job.id, position)
         for job, position in _refuse_lone_ranks(_select(coordinator, caller, request))
@@ -196,7 +203,8 @@ def cancel(coordinator: Coordinator, caller: Caller, request: api.Selection) -> 
     # Children first, so that they end as cancelled and not as failed for want of their parent.
     for id, position in sorted(targets, key=lambda target: -target[0]):
         coordinator.apply(Cancelled(id, position))
-    return list(dict.fromkeys(id for id, _ in targets))
+    strays.stop(coordinator, {id for id, position in targets if position is None})
+    return unknown + list(dict.fromkeys(id for id, _ in targets))
 
 
 def hold(coordinator: Coordinator, caller: Caller, request: api.Selection) -> list[int]:
@@ -218,6 +226,8 @@ def _set_held(coordinator: Coordinator, caller: Caller, request: api.Selection, 
         elif request.ids:
             why = "is already running; `dibs cancel` stops it" if job.unfinished else "has already ended"
             raise Conflict(f"Only waiting work can be held, and job {job.id} {why}.")
+    if not held:
+        strays.refuse_if_running(coordinator, ids)
     for id in ids:
         coordinator.apply(Held(id, held))
     return ids
@@ -237,6 +247,9 @@ def requeue(coordinator: Coordinator, caller: Caller, request: api.Requeue) -> l
             id = target.job.id
             raise Conflict(f"Job {id} is still being stopped. Run `dibs wait {id}`, then requeue it.")
         wanted.setdefault(target.job.id, []).append(target)
+
+    for user, count in Counter(job.ask.user for (job, _), *_ in wanted.values() if not job.unfinished).items():
+        _check_room_for_jobs(coordinator, user, count)
 
     # A parent's id is below its child's, so going by id brings back every parent before its children.
     due, seen, requeued = list(wanted), set(wanted), []

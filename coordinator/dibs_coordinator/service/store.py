@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from msgspec import DecodeError, msgpack
+from msgspec import DecodeError, Struct, msgpack
 
 from dibs_coordinator.core.effects import Effects
 from dibs_coordinator.core.model import Attempt, Job, Node, PastUse, Slot, Span, Volume
@@ -59,11 +59,19 @@ STORE_NAME = "store.db"
 # Each opening takes its own block of span and slot ids, so none is used twice and no counter is saved.
 _IDS_PER_OPENING = 1 << 36
 _LOCK_WAIT_SECONDS = 15
+_MAX_LISTED_SPEC_BYTES = 32 << 10
 _RESTORE = "`dibs restore FILE` puts a backup in its place"
 
 Record = TypeVar("Record")
 _encode = msgpack.Encoder().encode
 decode_job = msgpack.Decoder(Job).decode
+
+
+class _Command(Struct):
+    command: list[str]
+
+
+_decode_command = msgpack.Decoder(_Command).decode
 
 
 class Store:
@@ -227,6 +235,11 @@ class Store:
         """The encoded spec, and the id of its environment."""
         row: tuple[bytes, int] = self.db.execute("SELECT spec, environment FROM specs WHERE job = ?", (job,)).fetchone()
         return row
+
+    def short_command(self, job: int) -> list[str] | None:
+        """None if the spec is so long that a page of its like would not fit in memory."""
+        spec = self.one("SELECT spec FROM specs WHERE job = ? AND length(spec) <= ?", job, _MAX_LISTED_SPEC_BYTES)
+        return None if spec is None else _decode_command(spec).command
 
     def environment(self, id: int) -> bytes:
         return bytes(self.one("SELECT variables FROM environments WHERE id = ?", id))

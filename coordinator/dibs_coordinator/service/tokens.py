@@ -73,25 +73,27 @@ def _add(coordinator: Coordinator, kind: TokenKind, name: str, secret: bytes, by
         coordinator.store.db.execute("INSERT INTO tokens VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
 
 
-def join(coordinator: Coordinator, caller: Caller, request: api.Join) -> None:
+def join(coordinator: Coordinator, caller: Caller, request: api.Join) -> api.Joined:
     """The agent chooses its secret, so asking again after a lost reply changes nothing."""
-    name, nodes = request.name, coordinator.cluster.nodes
+    name, store = request.name, coordinator.store
     check_node_name(name)
     if caller.name not in ("", name):
         raise Denied(f"This token is for the node {caller.name}, not {name}. Drop --name.")
-    digest = coordinator.store.one("SELECT digest FROM tokens WHERE kind = 'node' AND name = ?", name)
-    if digest == _digest(request.secret):
-        return
-    if coordinator.store.one("SELECT id FROM tokens WHERE digest = ?", _digest(request.secret)):
+    if request.cluster not in (None, store.cluster_id):
+        raise NotFound("This agent's journal belongs to another cluster.")
+    digest = store.one("SELECT digest FROM tokens WHERE kind = 'node' AND name = ?", name)
+    if digest in (_digest(request.secret), _digest(request.credential)):
+        return api.Joined(is_new=digest == _digest(request.secret))
+    if store.one("SELECT id FROM tokens WHERE digest = ?", _digest(request.secret)):
         raise Conflict("This agent has joined under another name. Give it another --folder.")
-    is_anothers = name in nodes.rows and nodes.hosts[nodes.rows[name]].record.journal != request.journal
-    if (digest or is_anothers) and not caller.name:
+    if (digest or name in coordinator.cluster.nodes.rows) and not caller.name:
         raise Conflict(
-            f"There is a node {name} already. Give this one another --name; or, if it replaces that one, "
+            f"There is a node {name} already. Give this one another --name; or, if it is that one or replaces it, "
             f"join with a token from `dibs token create --node {name}`."
         )
     forget_node(coordinator, name)
     _add(coordinator, "node", name, request.secret, f"token {caller.token}", None)
+    return api.Joined(is_new=True)
 
 
 def forget_node(coordinator: Coordinator, name: str) -> None:
@@ -121,6 +123,8 @@ def revoke(coordinator: Coordinator, caller: Caller, request: api.Revoke) -> lis
     if missing := {*request.ids} - {one.id for one in found}:
         whose = "There is" if caller.is_admin else "You have"
         raise NotFound(f"{whose} no token {min(missing)}. `dibs token ls` lists them.")
+    if request.node and not found:
+        raise NotFound(f"There is no token for a node {request.node[:70]!r}. `dibs token ls` lists them.")
     with coordinator.changing():
         for one in found:
             coordinator.store.db.execute("DELETE FROM tokens WHERE id = ?", (one.id,))
