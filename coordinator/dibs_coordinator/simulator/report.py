@@ -30,7 +30,7 @@ def page(title: str, outcomes: list[Outcome]) -> str:
     if any(len(run.queue_shares) > 1 for run in runs.values()):
         sections.append(("Shares of queues", "", charts.queue_shares))
     if all(run.timeline for run in runs.values()):
-        sections.append(("Timeline", "Each bar is a task, by node. Hatched ones were evicted.", charts.timeline))
+        sections.append(("Timeline", "A bar for each task, of any size. Hatched ones were evicted.", charts.timeline))
 
     header, rows = tables.comparison([outcome.summary for outcome in outcomes])
     parts = [

@@ -212,6 +212,8 @@ class Simulation:
         self._use(task.slot, -1)
         if self._keep_events and not task.is_evicted:
             self._note("finish", task, reason=cause)
+        if self._keep_course:  # Its list of CPUs may be long, and is of no more use.
+            task.slot = structs.replace(task.slot, limits=task.slot.ask.shape.limits)
         return task
 
     def _use(self, slot: Slot, sign: int) -> None:
