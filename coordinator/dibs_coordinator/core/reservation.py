@@ -94,8 +94,9 @@ class Reservation:
         domain, at = int(totals.argmax()), cluster.now
         # One cell is reached much faster through a memoryview.
         count_on, most_on, domain_of, total_in = counts.data, most.data, domains.data, totals.data
+        ties = 0
         for ends_by, id in cluster.endings:
-            if total_in[domain] >= line.least and (ends_by > at or trial.mark > _TIES_FOLLOWED):
+            if total_in[domain] >= line.least and (ends_by > at or (ties := ties + 1) > _TIES_FOLLOWED):
                 break
             slot = cluster.slots[id].slot
             row = nodes.rows[slot.node]
