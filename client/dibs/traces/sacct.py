@@ -9,7 +9,6 @@ from typing import TypeVar
 from dibs.traces.pool import Log, LoggedJob
 from dibs_shared.errors import BadInput
 from dibs_shared.options import read_count
-from dibs_shared.scenario import MAX_JOBS
 from dibs_shared.units import count_of, parse_size
 
 Value = TypeVar("Value")
@@ -95,8 +94,6 @@ def read(path: str, lines: list[str]) -> Log:
                     jobs.append(_read_job(row, number))
         except BadInput as error:
             raise BadInput(f"{path}, line {number}: {error}") from None
-        if len(jobs) > MAX_JOBS:
-            raise BadInput(f"{path} has more jobs than the limit of {MAX_JOBS:,}. Split it.")
     if not header:
         raise BadInput(f"{path} has no line of column names. {_EXPORT}")
     first = min((job.at for job in jobs), default=0)

@@ -5,7 +5,6 @@ import re
 
 from dibs.traces.pool import Log, LoggedJob
 from dibs_shared.errors import BadInput
-from dibs_shared.scenario import MAX_JOBS
 
 _FIELDS = 18
 _LARGEST = 1e12
@@ -37,8 +36,6 @@ def read(path: str, lines: list[str]) -> Log:
             jobs.append(_read_row(words, number))
         except BadInput as error:
             raise BadInput(f"{path}, line {number}: {error} Mend the row, or put ; before it.") from None
-        if len(jobs) > MAX_JOBS:
-            raise BadInput(f"{path} has more jobs than the limit of {MAX_JOBS:,}. Split it.")
     return Log(jobs, sizes.get("maxprocs") or sizes.get("maxnodes"), needs_limits=True)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dibs_coordinator.core.model import Shape
 from dibs_shared.link import Hardware, NumaNode
 
-_FEW_CPUS = 16
+_FEW_CPUS = 7
 
 Core = tuple[int, ...]
 Memory = tuple[tuple[int, int], ...]  # NUMA ids, each with the bytes that are counted against it.

@@ -89,6 +89,8 @@ class Nodes:
             self._name_columns()
 
     def _name_columns(self) -> None:
+        # NumPy is several times quicker with these than with plain numbers.
+        self.zeros, self.ones = np.zeros(len(self.hosts), np.int64), np.ones(len(self.hosts), np.int64)
         for resource, table in self._tables.items():
             self.capacity[resource], self.free[resource] = table[:, : len(self.hosts)]
             self._cells[resource] = table[1].data

@@ -34,7 +34,14 @@ class Order:
         if queue.children:
             below = [one for one in queue.children if one.children or (one.busy and (not is_open or is_open(one)))]
             return self._merge([(child, self.lines(child)) for child in below], self._rank_queue)
-        users = [(account, self._of_user(account)) for account in queue.busy if any(map(wanted, account.lines))]
+        users = []
+        for account in queue.busy:
+            for line in account.lines:
+                if wanted(line):
+                    users.append((account, self._of_user(account, line)))
+                    break
+        if not users:
+            return iter(())
         if len(users) > 1 and ShortFirst.applies(self._cluster, queue):
             rule = ShortFirst(self._cluster, queue, self._in_trial)
             merged = _merged(users, rule.rank, rule.has_lost_its_room)
@@ -42,8 +49,9 @@ class Order:
             merged = self._merge(users, self._rank_user)
         return takewhile(lambda _: is_open(queue), merged) if is_open else merged
 
-    def _of_user(self, account: Account) -> Stream:
-        lines, wanted, passed, at = account.lines, self._wanted, self.passed, 0
+    def _of_user(self, account: Account, first: Line) -> Stream:
+        lines, wanted, passed = account.lines, self._wanted, self.passed
+        at = lines.index(first)
         while at < len(lines):
             line = lines[at]
             if line in passed or not wanted(line):

@@ -20,10 +20,16 @@ _MAX_SHORTLIST = 256
 def counts_for(cluster: Cluster, line: Line, when_empty: bool = False) -> Column:
     """How many of the line's tasks each node could take."""
     shape, gang, eligible = line.shape, line.gang, cluster.eligible
-    (_, counts), *others = cluster.nodes.counts_by_resource(shape, when_empty)
-    for _, other in others:
-        np.minimum(counts, other, out=counts)
-    counts = np.maximum(counts, 0) * eligible.usable(shape.where)
+    nodes, usable = cluster.nodes, eligible.usable(shape.where)
+    if len(usable) == 1 and not shape.milligpus:  # A personal cluster, or a trace's pool: columns would be slower.
+        counts = np.array([max(0, nodes.count_on(0, shape, when_empty)) if usable[0] else 0])
+    else:
+        (_, counts), *others = nodes.counts_by_resource(shape, when_empty)
+        for _, other in others:
+            np.minimum(counts, other, out=counts)
+        np.maximum(counts, nodes.zeros, out=counts)
+        if np.count_nonzero(usable) < len(usable):
+            counts *= usable
     if shape.volumes:
         volumes.restrict(cluster, line.ask, counts)
     if gang and gang.joins:
@@ -55,7 +61,7 @@ def domains_of(cluster: Cluster, line: Line) -> Column:
     """Each node's domain, of which the line's tasks must keep to one. 0 is no domain."""
     if line.gang and line.gang.within:
         return cluster.eligible.domains(line.gang.within)[0]
-    return np.ones(len(cluster.nodes.hosts), np.int64)
+    return cluster.nodes.ones
 
 
 def by_domain(domains: Column, counts: Column) -> Column:
@@ -111,6 +117,8 @@ class Placer:
 
     def fill(self, trial: Trial, line: Line, counts: Column, restricted: object, most: int) -> list[Placement]:
         shape, unit, placed = line.shape, unit_of(line), list[Placement]()
+        if len(counts) == 1:
+            return [trial.place(0, shape) for _ in range(min(most, counts[0]))]
         score = score_for(self._cluster, shape)
         while len(placed) < most and len(rows := (counts > 0).nonzero()[0]):
             most_on = counts

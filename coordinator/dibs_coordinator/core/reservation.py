@@ -10,7 +10,7 @@ from dibs_coordinator.core.cluster import NEVER, Cluster
 from dibs_coordinator.core.lines import Line
 from dibs_coordinator.core.model import Ask, Shape
 from dibs_coordinator.core.nodes import PLENTY, Column
-from dibs_coordinator.core.trial import Placement, Trial
+from dibs_coordinator.core.trial import Placement, RoughTrial, Trial
 
 # A reservation that took more steps than this to work out is kept for a while, not worked out each round.
 _CHEAP_STEPS = 500
@@ -38,7 +38,7 @@ class Reservation:
         self._cluster, self._taken = cluster, [other.rows for other in taken]
         self._locks: _Locks | None = None
         by_cpu = bool(line.shape.cores or line.shape.numa == "single")  # Which CPUs are free matters too.
-        with Trial(cluster, is_rough=not by_cpu) as trial:
+        with (Trial if by_cpu else RoughTrial)(cluster) as trial:
             self.tasks = self._soonest(trial, line)
             steps = trial.mark
             if self.start_at is None:

@@ -18,7 +18,9 @@ class Room:
 
     def measure(self) -> None:
         nodes = self._cluster.nodes
-        self.most_millicpus, self._most_mem = nodes.most_free("cpus"), nodes.most_free("mem")
+        self.most_millicpus = nodes.most_free("cpus")
+        if self._cluster.queues.root.held.get("mem"):
+            self._most_mem = nodes.most_free("mem")
 
     def might_fit(self, line: Line) -> bool:
         shape = line.shape

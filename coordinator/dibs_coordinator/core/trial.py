@@ -10,9 +10,8 @@ Placement = tuple[int, Limits]  # A node's row, and what was taken there.
 class Trial:
     """Works on the real nodes and queues. Leaving a `with` undoes every step, newest first, unless kept."""
 
-    def __init__(self, cluster: Cluster, is_rough: bool = False) -> None:
-        """A rough one, which is much quicker, leaves out queues and which CPUs are taken. It can only vacate."""
-        self._nodes, self._queues, self._is_rough = cluster.nodes, cluster.queues, is_rough
+    def __init__(self, cluster: Cluster) -> None:
+        self._nodes, self._queues = cluster.nodes, cluster.queues
         self._steps: list[tuple[bool, int, Shape, Limits, Ask | None]] = []
 
     def __enter__(self) -> "Trial":
@@ -48,9 +47,6 @@ class Trial:
         self._apply(take, row, shape, limits, ask)
 
     def _apply(self, take: bool, row: int, shape: Shape, limits: Limits, ask: Ask | None) -> None:
-        if self._is_rough:
-            self._nodes.count(row, shape, limits, -1 if take else 1)
-            return
         (self._nodes.retake if take else self._nodes.give)(row, shape, limits)
         if ask:
             self._queues.adjust(ask, 1 if take else -1)
@@ -59,3 +55,17 @@ class Trial:
         while len(self._steps) > mark:
             took, row, shape, limits, ask = self._steps.pop()
             self._apply(not took, row, shape, limits, ask)
+
+
+class RoughTrial(Trial):
+    """Only vacates, and leaves out the queues and which CPUs are taken. That is much quicker."""
+
+    def vacate(self, slot: Slot) -> None:
+        row, shape = self._nodes.rows[slot.node], slot.ask.shape
+        self._steps.append((False, row, shape, slot.limits, None))
+        self._nodes.count(row, shape, slot.limits, 1)
+
+    def undo(self, mark: int = 0) -> None:
+        for _, row, shape, limits, _ in self._steps[mark:]:
+            self._nodes.count(row, shape, limits, -1)
+        del self._steps[mark:]
