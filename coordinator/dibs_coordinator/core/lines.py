@@ -125,6 +125,7 @@ class Lines:
 
 
 def bump(counter: Counter, key: object, change: int) -> None:  # type: ignore[type-arg]
-    counter[key] += change
-    if not counter[key]:
-        del counter[key]
+    if count := counter.get(key, 0) + change:
+        counter[key] = count
+    else:
+        counter.pop(key)

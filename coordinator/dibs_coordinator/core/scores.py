@@ -19,7 +19,11 @@ _FULLNESS = 0.01
 def least_requested(cluster: Cluster, shape: Shape) -> Scores:
     """The mean of the parts of its CPUs and of its memory that a node would have left."""
     free, (per_millicpu, per_byte) = cluster.nodes.free, cluster.nodes.halves
-    return (free["cpus"] - shape.millicpus) * per_millicpu + (free["mem"] - shape.mem) * per_byte
+    cpus, mem = (free["cpus"] - shape.millicpus).astype(float), (free["mem"] - shape.mem).astype(float)
+    cpus *= per_millicpu  # In place and in one type, which is twice as quick.
+    mem *= per_byte
+    scores: Scores = cpus + mem
+    return scores
 
 
 def most_requested(cluster: Cluster, shape: Shape) -> Scores:
