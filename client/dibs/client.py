@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -14,6 +14,9 @@ from dibs_shared import api
 from dibs_shared.errors import BadInput, WaitTimeout
 from dibs_shared.options import check_word, read_count, read_duration
 from dibs_shared.spec import OPTIONS, JobSpec, make_spec, parse_volume
+
+if TYPE_CHECKING:
+    from dibs_shared import carbon  # Each command that does not need it starts sooner.
 
 _PROGRESS_SECONDS = 0.2
 
@@ -96,7 +99,7 @@ class Client:
             except BadInput as error:
                 raise BadInput(f"Job {len(specs) + 1} of the list: {error}" if specs else error) from None
             # A job that waits for others may be waiting for its folder too.
-            starts_now = not (spec.hold or spec.after or spec.after_any or spec.after_fail)
+            starts_now = not (spec.hold or spec.is_flexible or spec.after or spec.after_any or spec.after_fail)
             if given and starts_now and not self.transport.place.is_remote and not os.path.isdir(cwd):
                 raise BadInput(f"--cwd: there is no folder {cwd!r}. Create it, or check the path.")
             spec.umask = umask
@@ -294,6 +297,37 @@ class Client:
         if changes:
             self._call("POST", "/v1/policy", api.Ids, api.Settings(changes))
         return self._call("GET", "/v1/policy", dict[str, Any])
+
+    def clusters(self) -> "list[carbon.ClusterInfo]":
+        from dibs_shared import carbon
+
+        return self._call("GET", "/v1/clusters", list[carbon.ClusterInfo])
+
+    def add_cluster(self, name: str, token: str, **options: Any) -> "carbon.ClusterInfo":
+        """Takes the options of `dibs cluster add`."""
+        return self._change_cluster(name, "add", token=token, **options)
+
+    def set_cluster(self, name: str, **options: Any) -> "carbon.ClusterInfo":
+        return self._change_cluster(name, "set", **options)
+
+    def _change_cluster(
+        self, name: str, verb: str, /, token: str | None = None, **options: Any
+    ) -> "carbon.ClusterInfo":
+        from dibs.intensityfile import read_source
+        from dibs_shared import carbon
+
+        check_word(name)
+        series = read_source(*(options.pop(key, None) for key in ("intensity", "time_zone", "column")))
+        change = carbon.ClusterChange(options, token, series)
+        return self._call("POST", f"/v1/clusters/{_quote(name)}/{verb}", carbon.ClusterInfo, change, start=True)
+
+    def remove_cluster(self, name: str, force: bool = False) -> None:
+        self._administer("clusters", name, "remove", {"force": force})
+
+    def plan(self) -> "carbon.PlanInfo":
+        from dibs_shared import carbon
+
+        return self._call("GET", "/v1/plan", carbon.PlanInfo)
 
     def me(self) -> api.Me:
         return self._call("GET", "/v1/me", api.Me)

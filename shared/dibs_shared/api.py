@@ -208,6 +208,16 @@ class JobInfo(Struct, kw_only=True, gc=False):
     submitted_at: float
     started_at: float | None
     ended_at: float | None
+    cluster: str | None = None  # Once the planner has released it.
+
+
+class Footprint(Struct):
+    """Estimates, from what a job asked for. Grams are None where the intensity of that time is not known."""
+
+    kwh: float
+    grams: float | None
+    grams_at_once: float | None  # Had it started when it was submitted, on the next field's cluster.
+    at_once_on: str
 
 
 class Used(Struct):
@@ -310,6 +320,9 @@ class JobDetail(JobInfo, kw_only=True):
     volume: list[str]
     network: str
     retry_mem: str | None
+    deadline: str | None = None
+    suspendable: bool = False
+    carbon: Footprint | None = None
     advice: list[str]  # Where the request was far from the use.
     evicted_by: int | None
     refusals: dict[str, list[str]]  # For waiting tasks: each reason, with the nodes that gave it.

@@ -52,6 +52,9 @@ class Policy(Struct, frozen=True):
     patience: Annotated[str, Option(DURATION, "TIME", "Then a job may pass its queue's due.")] = "1h"
     age: Annotated[str, Option(DURATION, "TIME", "Then a job goes to the front.")] = "3d"
     half_life: Annotated[str, Option(spec.TIME, "TIME", "Of past use.")] = "7d"
+    carbon: Annotated[bool, Option(FLAG, "", "Plan for the least carbon; else the earliest finish.")] = True
+    margin: Annotated[str, Option(DURATION, "TIME", "Kept before each deadline, for queueing.")] = "30m"
+    stop_cost: Annotated[str, Option(DURATION, "TIME", "The work that suspending a job wastes.")] = "10m"
 
 
 _PRESETS = {

@@ -4,6 +4,7 @@ import os
 import re
 import signal as signals
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Annotated, Any
 
 import msgspec
@@ -127,6 +128,28 @@ def parse_selector(text: str) -> tuple[str, bool, list[str]]:
     return match[1], match[2] == "=", match[3].split(",")
 
 
+def _read_deadline(value: Any) -> str:
+    """A moment is fixed here, in the submitter's time zone. A length of time counts from the submission."""
+    text = kinds.read_duration(value.astimezone().isoformat() if isinstance(value, datetime) else value).strip()
+    if _is_length(text):
+        return text.removeprefix("+")
+    from dibs_shared.moments import parse_moment
+
+    return parse_moment(text).isoformat(timespec="seconds")
+
+
+def _is_length(text: str) -> bool:
+    return bool(re.fullmatch(r"\+?([\d. ]+[dhms] ?)+|\d+", text[:200], re.IGNORECASE))
+
+
+def _deadline_at(text: str, now: float = 0) -> float:
+    if _is_length(text):
+        return now + parse_duration(text.removeprefix("+"))
+    from dibs_shared.moments import parse_moment
+
+    return parse_moment(text).timestamp()
+
+
 def _check_name(name: str) -> None:
     if not 0 < len(name) <= MAX_NAME_LENGTH:
         raise BadInput(f"it has {len(name)} characters. Use 1 to {MAX_NAME_LENGTH}.")
@@ -191,6 +214,7 @@ _PATH = Kind(read_text, _check_path)
 _OUTPUT = Kind(read_text, _check_output)
 _NUMA, _NETWORK = kinds.one_of("prefer", "single", "spread"), kinds.one_of("host", "bridge")
 _VOLUMES = Kind(kinds.read_several, kinds.check_each(parse_volume, 16), repeats=True)
+_DEADLINE = Kind(_read_deadline, _deadline_at)
 _FLAG, _WORD = kinds.FLAG, kinds.WORD
 
 
@@ -234,6 +258,10 @@ class JobSpec(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     signal: Annotated[str, Option(_SIGNAL, "NAME", "Sent at the time limit or an eviction: TERM.")] = "TERM"
     grace: Annotated[str, Option(_GRACE, "TIME", "From that signal until the kill. Default 10s.")] = "10s"
 
+    deadline: Annotated[str | None, Option(_DEADLINE, "WHEN", "Run when the grid is cleanest, and end by then.")] = None
+    suspendable: Annotated[bool, Option(_FLAG, "", "It checkpoints, so it may be stopped for dirty hours.")] = False
+    cluster: Annotated[list[str], Option(kinds.WORDS, "NAME", "Where it may run: names, or any. Default local.")] = []
+
     name: Annotated[str | None, Option(_NAME, "NAME", "Default: the program's name.")] = None
     env: Annotated[dict[str, str], Option(_VARIABLES, "K=V", "Add to the submitter's environment.")] = {}
     cwd: Annotated[str, Option(_PATH, "DIR", "The working folder. Default: the current one.")] = "/"
@@ -256,6 +284,14 @@ class JobSpec(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
         return not (self.array or self.each or (self.tasks or 1) > 1)
 
     @property
+    def may_leave(self) -> bool:
+        return any(name != "local" for name in self.cluster)
+
+    @property
+    def is_flexible(self) -> bool:
+        return bool(self.deadline or (self.cluster and self.may_leave))
+
+    @property
     def cpu_count(self) -> float:
         return float(self.cores or not self.best_effort) if self.cpus is None else self.cpus
 
@@ -269,7 +305,12 @@ CHANGEABLE = (
     *("cpus", "mem", "gpus", "resource", "on", "tolerate", "node", "tasks", "min_tasks", "per_node", "within"),
     *("cores", "numa", "gpu_type", "disk", "network", "retry_mem"),
     *("queue", "priority", "best_effort", "no_preempt", "protected", "time", "retries", "name"),
+    *("deadline", "suspendable", "cluster"),
 )
+
+
+def deadline_of(spec: JobSpec, now: float) -> float | None:
+    return _deadline_at(spec.deadline, now) if spec.deadline else None
 
 
 def make_spec(options: Mapping[str, Any]) -> JobSpec:
@@ -318,6 +359,10 @@ def _check_together(spec: JobSpec) -> None:
         raise BadInput("A volume is on one node, so all of its gang must be. Drop --per-node and --min-tasks.")
     if spec.window and not (spec.is_single and not spec.output and all(0 <= side < 1 << 16 for side in spec.window)):
         raise BadInput("--pty is for a job of one task, without --output.")
+    if spec.suspendable and (spec.array or spec.each):
+        raise BadInput("--suspendable is for one task or one gang. Drop it: an array is planned whole.")
+    if spec.cluster and spec.may_leave and (spec.volume or spec.node):
+        raise BadInput("--volume and --node tie a job to this cluster, so it cannot take --cluster. Drop one.")
     if spec.best_effort and spec.protected:
         raise BadInput("--best-effort work is there to be evicted, so it cannot be --protected. Drop one.")
     tasks = len(spec.each) if spec.each else spec.indices.size

@@ -93,3 +93,7 @@ def describe_amount(resource: str, amount: float) -> str:
         return f"{format_size(amount)} of {'memory' if resource == 'mem' else resource}"
     noun = {"cpus": "CPU", "gpus": "GPU"}.get(resource)
     return count_of(round(amount / 1000, 3), noun) if noun else f"{amount / 1000:g} {resource}"
+
+
+def format_grams(grams: float) -> str:
+    return f"{grams / 1000:,.1f} kg" if grams >= 1000 else f"{grams:.{0 if grams >= 10 else 2}f} g"

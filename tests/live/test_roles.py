@@ -31,7 +31,7 @@ TABLE = [
     *(("GET", f"/v1/{path}", None, USERS) for path in ("me", "jobs", "jobs/{id}", "jobs/{id}/why", "tasks", "history")),
     *(
         ("GET", f"/v1/{path}", None, USERS)
-        for path in ("volumes", "nodes", "nodes/{name}", "queues", "policy", "tokens")
+        for path in ("volumes", "nodes", "nodes/{name}", "queues", "policy", "tokens", "clusters", "plan")
     ),
     ("POST", "/v1/jobs", JOB, USERS - {"root, local"}),
     ("POST", "/v1/jobs/dry-run", JOB, USERS - {"root, local"}),
@@ -49,6 +49,9 @@ TABLE = [
     ("POST", "/v1/volumes/{name}/delete", {"options": {"user": "ann"}}, OWNER),
     *(("POST", f"/v1/nodes/{{name}}/{verb}", {}, ADMINS) for verb in ("label", "drain", "resume", "remove")),
     *(("POST", f"/v1/queues/{{name}}/{verb}", {}, ADMINS) for verb in ("create", "set", "close", "open", "delete")),
+    *(("POST", f"/v1/clusters/{{name}}/{verb}", {}, ADMINS) for verb in ("add", "set", "remove")),
+    ("POST", "/v1/handovers", {}, USERS),
+    ("POST", "/v1/handovers", {"orders": [{"key": "k", "user": "ann"}]}, OWNER),
     ("POST", "/v1/policy", {}, ADMINS),
     ("POST", "/v1/shutdown", {"force": "not a flag, so that nothing is paused"}, ADMINS),
     ("POST", "/v1/backup", {}, ADMINS),
@@ -105,7 +108,7 @@ def callers(shared_site):
 
 
 def test_the_table_has_every_route():
-    assert {(one.method, one.path) for one in routes(Mock(), Mock(), Mock())} == {row[:2] for row in TABLE}
+    assert {(one.method, one.path) for one in routes(Mock(), Mock(), Mock(), Mock())} == {row[:2] for row in TABLE}
 
 
 @pytest.mark.parametrize("method, path, body, allowed", TABLE, ids=[f"{row[0]} {row[1]}" for row in TABLE])

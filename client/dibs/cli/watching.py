@@ -3,6 +3,7 @@
 import shlex
 import sys
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
 import click
@@ -10,10 +11,10 @@ import click
 from dibs.cli import display
 from dibs.cli.main import complain
 from dibs.client import Client
-from dibs_shared.api import JobDetail, JobInfo, Progress, State
+from dibs_shared.api import Footprint, JobDetail, JobInfo, Progress, State
 from dibs_shared.options import flag_of
 from dibs_shared.text import printable
-from dibs_shared.units import count_of, format_duration, format_size
+from dibs_shared.units import count_of, format_duration, format_grams, format_size
 
 PAGE = 50
 _FAILURES_NAMED = 10
@@ -83,10 +84,24 @@ def ls(ids: tuple[str, ...], limit: int | None, as_json: bool, **filters: Any) -
         display.print_json(jobs)
         return
     display.print_table(
-        ("ID", "NAME", "USER", "QUEUE", "STATE", "REASON", "PRIORITY", "CPUS", "MEM", "GPUS", "TIME", "TASKS"),
+        (
+            "ID",
+            "NAME",
+            "USER",
+            "CLUSTER",
+            "QUEUE",
+            "STATE",
+            "REASON",
+            "PRIORITY",
+            "CPUS",
+            "MEM",
+            "GPUS",
+            "TIME",
+            "TASKS",
+        ),
         (
             (
-                *(display.id_of(job), display.short(job.name, 30), job.user, job.queue),
+                *(display.id_of(job), display.short(job.name, 30), job.user, job.cluster, job.queue),
                 *(job.state, _reason(job), job.priority or None),
                 *(f"{job.cpus:g}", (job.mem and format_size(job.mem)) or None, f"{job.gpus:g}" if job.gpus else None),
                 *(display.run_time(job), display.tasks_of(job)),
@@ -138,6 +153,7 @@ def _other_options(job: JobDetail) -> Iterator[str]:
         "gpu_type",
         "volume",
         "retry_mem",
+        "suspendable",
     ):
         value = getattr(job, name)
         values = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else value
@@ -147,6 +163,20 @@ def _other_options(job: JobDetail) -> Iterator[str]:
     for name, default in (("numa", "prefer"), ("network", "host")):
         if getattr(job, name) != default:
             yield f"--{name} {getattr(job, name)}"
+
+
+def _footprint(found: Footprint) -> dict[str, object]:
+    carbon = (
+        "not known, as the grid's intensity then is not"
+        if found.grams is None
+        else f"about {format_grams(found.grams)} of CO2"
+    )
+    if found.grams is not None and found.grams_at_once is not None:
+        carbon += f"; run at once on {found.at_once_on}, about {format_grams(found.grams_at_once)}"
+    return {
+        "est. energy": f"about {found.kwh:,.1f} kWh" if found.kwh >= 1 else f"about {found.kwh * 1000:.3g} Wh",
+        "est. carbon": carbon,
+    }
 
 
 def _print_job(job: JobDetail) -> None:
@@ -162,6 +192,8 @@ def _print_job(job: JobDetail) -> None:
             "command": display.short(shlex.join(job.command), 2000),
             "folder": job.cwd,
             "queue": job.queue + (f", priority {job.priority}" if job.priority else ""),
+            "cluster": job.cluster,
+            "deadline": job.deadline and display.moment(datetime.fromisoformat(job.deadline).timestamp()),
             "array": job.array,
             "gang": job.tasks and f"{job.tasks} tasks, at least {job.min_tasks or job.tasks} at once",
             "gpus": f"{job.gpus:g}" if job.gpus else None,
@@ -177,6 +209,7 @@ def _print_job(job: JobDetail) -> None:
             "started": display.moment(job.started_at),
             "ended": display.moment(job.ended_at),
         }
+        | (_footprint(job.carbon) if job.carbon else {})
         | {f"refused: {reason}": display.short(", ".join(nodes), 200) for reason, nodes in job.refusals.items()}
     )
     for advice in job.advice:

@@ -14,6 +14,7 @@ from dibs_shared.errors import BadInput, NeverFits, NotFound
 from dibs_shared.spec import MAX_NAME_LENGTH, JobSpec, parse_volume
 from dibs_shared.units import count_of, describe_amount, format_size, parse_duration, parse_size
 
+_MAX_PROGRAM_LENGTH = 4096
 _CANNOT = {
     "cores": "No node has that many cores. Lower --cores; `dibs node show` lists them.",
     "numa": "No NUMA node has that many CPUs and that much memory. Ask for less, or drop --numa single.",
@@ -24,8 +25,8 @@ _CANNOT = {
 class Admitter:
     """For one request. Like jobs are judged once."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, must_fit: bool = True) -> None:
+        self._cluster, self._must_fit = cluster, must_fit
         self._judged: dict[tuple[object, ...], Ask] = {}
         self._new_volumes: dict[str, int] = {}
 
@@ -58,6 +59,8 @@ class Admitter:
                 asks["--retry-mem"] = structs.replace(ask, shape=structs.replace(ask.shape, mem=retry_mem))
             for mem_option, one in asks.items():
                 _check_limits(queue, one, spec.tasks or 1, is_admin)
+                if not self._must_fit:
+                    continue
                 if cluster.nodes.hosts and cluster.eligible.fits_somewhere(one.shape) < min(minimum, per_node):
                     raise NeverFits(_why_no_node(cluster, one.shape, min(minimum, per_node), mem_option))
                 _check_fits_as_a_whole(cluster, queue, one, minimum, min(minimum, per_node))
@@ -65,13 +68,28 @@ class Admitter:
 
         program, indices = spec.command[0], spec.indices
         name = spec.name or program.rpartition("/")[2][:MAX_NAME_LENGTH]
-        job = Job(id, name, program, ask, now, indices.size, indices.at_once, spec.retries, held=spec.hold)
+        job = Job(
+            id,
+            name,
+            program[:_MAX_PROGRAM_LENGTH],
+            ask,
+            now,
+            indices.size,
+            indices.at_once,
+            spec.retries,
+            held=spec.hold,
+        )
         job.retry_mem = retry_mem
         if not (spec.node or spec.on or "{}" in program):
             job.launch = crc32(f"{program} {spec.cwd} {(spec.output or '').rpartition('/')[0]}".encode())
         if spec.tasks:
             job.gang = Gang(minimum, spec.per_node or 0, spec.within)
-            if spec.within and self._cluster.nodes.hosts and len(self._cluster.eligible.domains(spec.within)[1]) == 1:
+            if (
+                spec.within
+                and self._must_fit
+                and cluster.nodes.hosts
+                and len(cluster.eligible.domains(spec.within)[1]) == 1
+            ):
                 raise NeverFits(f"--within: no node has the label {spec.within}. `dibs node label` sets it.")
         if spec.after or spec.after_any or spec.after_fail:
             by_condition: dict[Condition, list[int]]

@@ -47,7 +47,7 @@ def on_cancelled(cluster: Cluster, event: Cancelled) -> None:
         if span.slot is None:
             _cancel_waiting_task(cluster, job, span, event.position)
         else:
-            _doom(cluster, span, event.position, "cancel")
+            doom(cluster, span, event.position, "cancel")
     endings.settle(cluster, job)
 
 
@@ -58,7 +58,7 @@ def _cancel_waiting_task(cluster: Cluster, job: Job, span: Span, position: int) 
     endings.end_unrun(cluster, job, span, position, position + 1, State.CANCELLED)
 
 
-def _doom(cluster: Cluster, lease: Span, position: int, fate: Fate) -> None:
+def doom(cluster: Cluster, lease: Span, position: int, fate: Fate) -> None:
     lease.fates = (lease.fates or {}) | {position: fate}
     cluster.effects.spans[lease.id] = lease
     endings.withdraw(cluster, cluster.slot_of(lease))
@@ -90,7 +90,7 @@ def on_requeued(cluster: Cluster, event: Requeued) -> None:
             endings.stop_all(cluster, job)
     for lease in cluster.running(job.id):
         if not job.gang and lease.first in event.running:
-            _doom(cluster, lease, lease.first, "requeue")
+            doom(cluster, lease, lease.first, "requeue")
     for tasks in event.finished:
         job.count(tasks.state, tasks.first - tasks.stop)
         cluster.put_in_line(job, tasks.first, tasks.stop, tasks.next_attempt)

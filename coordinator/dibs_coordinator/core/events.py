@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from dibs_coordinator.core.model import Finished, Job, Node, Volume
+from dibs_coordinator.core.model import Failure, Finished, Job, Node, Volume
 from dibs_shared.api import State
 from dibs_shared.link import Measured, Reports, Settled
 from dibs_shared.settings import NodeSettings, Policy, QueueSpec
@@ -36,6 +36,20 @@ class Requeued(Event):
 
 class Updated(Event):
     job: Job  # Made afresh from the changed options.
+
+
+class Suspended(Event):
+    """Hold the job, and stop what runs of it, to go on later."""
+
+    job: int
+
+
+class EndedElsewhere(Event):
+    job: int
+    outcome: State
+    counts: dict[str, int]
+    failure: Failure | None
+    started_at: float | None = None
 
 
 class Paused(Event):

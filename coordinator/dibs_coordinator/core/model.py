@@ -11,7 +11,7 @@ from dibs_shared.link import Hardware, Limits, Rendezvous
 from dibs_shared.settings import NodeSettings
 
 Condition = Literal["succeeded", "failed", "ended"]
-Fate = Literal["cancel", "requeue"]
+Fate = Literal["cancel", "requeue", "suspend"]
 Amounts = tuple[tuple[str, int], ...]  # Bytes of memory and disk; thousandths of anything else.
 
 

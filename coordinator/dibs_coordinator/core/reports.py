@@ -109,6 +109,7 @@ def _end_first(cluster: Cluster, lease: Span, report: Ended) -> None:
     job, position = cluster.jobs[lease.job], lease.first
     state, reason, exit_code, message = _interpret(report)
     fate, eviction = slots.fate_of(cluster, lease, position), cluster.slot_of(lease).slot.eviction
+    fate = None if fate == "suspend" and state is not State.CANCELLED else fate
     failures, gang = lease.failures, job.gang
     breaks_gang = gang is not None and state is State.FAILED and not fate
     if fate == "cancel":
@@ -117,6 +118,8 @@ def _end_first(cluster: Cluster, lease: Span, report: Ended) -> None:
         again, reason, message, job.evicted_by = True, "evicted", eviction.message, eviction.claimant
     elif fate == "requeue":
         again, failures, reason = True, 0, "requeued" if state is State.CANCELLED else reason
+    elif fate == "suspend":
+        again, reason = True, "suspended"
     elif job.restored and (reason == "node-lost" or state is State.CANCELLED):
         again, breaks_gang = True, False  # It is held, so this is no guess that it should run again.
     else:

@@ -3,7 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
-from dibs_coordinator.core import commands, events, leasing, membership, recovery, reports, silence, slots, volumes
+from dibs_coordinator.core import (
+    commands,
+    events,
+    flexible,
+    leasing,
+    membership,
+    recovery,
+    reports,
+    silence,
+    slots,
+    volumes,
+)
 from dibs_coordinator.core.cluster import NEVER, Cluster
 from dibs_coordinator.core.effects import Effects
 from dibs_coordinator.core.rounds import MAX_STEPS, Round
@@ -16,6 +27,8 @@ HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], None]] = {
     events.Held: commands.on_held,
     events.Requeued: commands.on_requeued,
     events.Updated: commands.on_updated,
+    events.Suspended: flexible.on_suspended,
+    events.EndedElsewhere: flexible.on_ended_elsewhere,
     events.Paused: commands.on_paused,
     events.Restored: recovery.on_restored,
     events.QueuesChanged: commands.on_queues_changed,

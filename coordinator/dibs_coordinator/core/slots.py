@@ -241,7 +241,7 @@ def stop_if_doomed(cluster: Cluster, lease: Span) -> None:
     elif slot.eviction and slot.id not in cluster.evict_at:
         order = Evict(slot.id, lease.id, lease.first, "evicted", slot.eviction.message)
     elif fate:
-        order = Evict(slot.id, lease.id, lease.first, "requeued")
+        order = Evict(slot.id, lease.id, lease.first, "requeued", "The planner has suspended it." * (fate == "suspend"))
     else:
         return
     cluster.effects.commands.append((slot.node, order))

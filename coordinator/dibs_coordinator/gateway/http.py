@@ -12,6 +12,7 @@ from aiohttp.typedefs import Handler, Middleware
 from dibs_coordinator.gateway.budgets import Budget
 from dibs_coordinator.service.access import Caller
 from dibs_shared import VERSION, api
+from dibs_shared.carbon import Orders
 from dibs_shared.errors import BadInput, DibsError, TooLarge, TooSlow
 
 MSGPACK = "application/msgpack"
@@ -35,7 +36,7 @@ class Call(NamedTuple):
 
     async def read(self, kind: type[Body]) -> Body:
         request, limit = self.request, MAX_BODY_BYTES if self.caller.kind == "user" else _SMALL_BYTES
-        if kind is api.Submission:
+        if kind in (api.Submission, Orders):
             limit = api.MAX_REQUEST_BYTES if self.caller.is_admin else MAX_USERS_SUBMISSION_BYTES
         length = request.content_length
         _check_size(length or 0, limit)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 from aiohttp import web
 
-from dibs_coordinator.gateway import overview
+from dibs_coordinator.gateway import elsewhere, overview
 from dibs_coordinator.gateway.http import Call
 from dibs_coordinator.gateway.views import Views
 from dibs_coordinator.service import administration, operations
@@ -68,13 +68,36 @@ class Queries:
     async def dry_run(self, call: Call) -> web.Response:
         return call.reply(operations.dry_run(self._coordinator, call.caller, await call.read(api.Submission)))
 
+    async def _planned(self, call: Call) -> Target:
+        """A job that has just been submitted is shown with its place in the plan."""
+        coordinator = self._coordinator
+        coordinator.flush()
+        id = find(coordinator, call.part("id")).job.id
+        if (
+            (record := coordinator.book.unfinished.get(id))
+            and id not in coordinator.planning.steps
+            and record.phase == "planned"
+        ):
+            await coordinator.planning.settled()
+            coordinator.flush()
+        return find(coordinator, call.part("id"))
+
     async def why(self, call: Call) -> web.Response:
-        views = Views(self._coordinator)
-        return call.reply(views.why(find(self._coordinator, call.part("id")), call.caller.is_admin))
+        target = await self._planned(call)
+        why = Views(self._coordinator).why(target, call.caller.is_admin)
+        return call.reply(await elsewhere.complete_why(self._coordinator, target, why))
 
     async def job(self, call: Call) -> web.Response:
+        target = await self._planned(call)
+        return call.reply(await elsewhere.complete(self._coordinator, target, Views(self._coordinator).detail(target)))
+
+    async def _infos(self, targets: list[Target]) -> list[api.JobInfo]:
         views = Views(self._coordinator)
-        return call.reply(views.detail(find(self._coordinator, call.part("id"))))
+        infos = [views.info(target) for target in targets]
+        for number, target in enumerate(targets):
+            if target.position is not None:
+                infos[number] = await elsewhere.complete(self._coordinator, target, infos[number])
+        return infos
 
     async def environment(self, call: Call) -> web.Response:
         views = Views(self._coordinator)
@@ -84,7 +107,7 @@ class Queries:
         coordinator, listing, views = self._coordinator, _query(call, api.Listing), Views(self._coordinator)
         if listing.ids:
             targets = [find(coordinator, id) for id in listing.ids]
-            return call.reply(api.JobPage([views.info(target) for target in targets], len(targets)))
+            return call.reply(api.JobPage(await self._infos(targets), len(targets)))
         jobs = [views.info(Target(job)) for job in coordinator.history.page(listing)]
         if listing.all or listing.filtered:
             return call.reply(api.JobPage(jobs, coordinator.history.count(listing)))
@@ -107,7 +130,7 @@ class Queries:
                     while unfinished(target):
                         with coordinator.watching(target.job.id) as change:
                             await change
-        views = Views(coordinator)
+        coordinator.flush()
         targets = [Target(coordinator.job(job.id), position) for job, position in targets]
         progress = api.Progress(tasks=sum(len(target.positions) for target in targets), ended=0, failed=0)
         for target in targets:
@@ -117,5 +140,5 @@ class Queries:
             else:
                 progress.ended += not unfinished(target)
         if progress.ended == progress.tasks:
-            progress.jobs = [views.info(target) for target in targets]
+            progress.jobs = await self._infos(targets)
         return call.reply(progress)

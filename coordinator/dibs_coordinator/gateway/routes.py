@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from dibs_coordinator.gateway.agents import Agents
 from dibs_coordinator.gateway.changes import Changes
+from dibs_coordinator.gateway.clusters import Clusters
 from dibs_coordinator.gateway.custody import Custody
 from dibs_coordinator.gateway.entrance import Entrance
 from dibs_coordinator.gateway.gateways import Gateways
@@ -11,13 +12,14 @@ from dibs_coordinator.gateway.guard import Role, Route
 from dibs_coordinator.gateway.queries import Queries
 from dibs_coordinator.gateway.streams import Streams
 from dibs_coordinator.service import administration, operations, tokens
+from dibs_coordinator.service.dispatcher import Dispatcher
 from dibs_shared import api
 
 
-def routes(agents: Agents, entrance: Entrance, gateways: Gateways) -> Iterator[Route]:
+def routes(agents: Agents, entrance: Entrance, gateways: Gateways, dispatcher: Dispatcher) -> Iterator[Route]:
     coordinator = agents.coordinator
     show, change, streams = Queries(coordinator), Changes(coordinator, agents), Streams(coordinator, agents)
-    custody = Custody(coordinator, entrance)
+    custody, clusters = Custody(coordinator, entrance), Clusters(coordinator, dispatcher)
 
     yield Route("GET", "/healthz", Role.ANYONE, show.health)
     yield Route("GET", "/v1/me", Role.USER, show.me)
@@ -56,6 +58,12 @@ def routes(agents: Agents, entrance: Entrance, gateways: Gateways) -> Iterator[R
     yield Route("POST", "/v1/policy", Role.ADMIN, change.setting(administration.set_policy))
     yield Route("POST", "/v1/shutdown", Role.ADMIN, change.by(operations.shut_down, api.Shutdown))
     yield Route("POST", "/v1/backup", Role.ADMIN, custody.backup)
+
+    yield Route("GET", "/v1/clusters", Role.USER, clusters.listing)
+    for verb in ("add", "set", "remove"):
+        yield Route("POST", f"/v1/clusters/{{name}}/{verb}", Role.ADMIN, getattr(clusters, verb))
+    yield Route("GET", "/v1/plan", Role.USER, clusters.plan)
+    yield Route("POST", "/v1/handovers", Role.USER, clusters.take_orders)
 
     yield Route("GET", "/v1/tokens", Role.USER, custody.tokens)
     yield Route("POST", "/v1/tokens", Role.USER, custody.create_token)

@@ -1,5 +1,6 @@
 """Puts the gateway together, and serves it on the cluster's sockets."""
 
+import asyncio
 import os
 import socket
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from dibs_coordinator.gateway.http import answer_errors
 from dibs_coordinator.gateway.routes import routes
 from dibs_coordinator.service import retention
 from dibs_coordinator.service.coordinator import Coordinator
+from dibs_coordinator.service.dispatcher import Dispatcher, RunTask
 from dibs_coordinator.service.store import STORE_NAME, Store
 from dibs_shared.errors import Conflict
 from dibs_shared.link import Door
@@ -24,7 +26,10 @@ from dibs_shared.services import CoordinatorSettings, split_address
 
 
 async def serve(
-    own_socket: Path, settings: CoordinatorSettings, start_gateways: Callable[[Door, str], None] | None = None
+    own_socket: Path,
+    settings: CoordinatorSettings,
+    run_task: RunTask = asyncio.to_thread,
+    start_gateways: Callable[[Door, str], None] | None = None,
 ) -> None:
     """The store is beside the socket."""
     coordinator = Coordinator(Store(own_socket.with_name(STORE_NAME)), settings)
@@ -33,7 +38,8 @@ async def serve(
     entrance, gateways = Entrance(coordinator, listeners), Gateways(agents)
     agents.own_host = lambda: split_address(entrance.door.address)[0] if entrance.door else "127.0.0.1"
     guard = Guard(coordinator, gateways.is_secret)
-    for route in routes(agents, entrance, gateways):
+    dispatcher = Dispatcher(coordinator, run_task)
+    for route in routes(agents, entrance, gateways, dispatcher):
         app.router.add_route(route.method, route.path, guard.before(route))
     await entrance.open_if_wanted()
     if settings.socket:
@@ -41,7 +47,7 @@ async def serve(
     await listeners.add(_bind(own_socket, 0o600))
     if start_gateways and entrance.door and settings.listen:
         start_gateways(entrance.door, gateways.secret)
-    await retention.keep_tidy(coordinator)
+    await asyncio.gather(retention.keep_tidy(coordinator), dispatcher.run(), dispatcher.keep_forecasts())
 
 
 def _bind(path: Path, mode: int) -> socket.socket:

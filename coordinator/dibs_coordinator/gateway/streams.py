@@ -9,7 +9,9 @@ from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from aiohttp import web
+from msgspec.structs import replace
 
+from dibs_coordinator.gateway import elsewhere
 from dibs_coordinator.gateway.agents import Agents
 from dibs_coordinator.gateway.http import Call
 from dibs_coordinator.service.coordinator import Coordinator
@@ -74,6 +76,11 @@ class Streams:
         return Output([], cursor, done=False)
 
     async def _read(self, target: Target, cursor: Cursor, follow: bool) -> Output:
+        if elsewhere.is_there(self._coordinator, target.job):
+            request = OutputRequest(cursor=cursor, follow=follow)
+            output = await elsewhere.ask_there(self._coordinator, target, "POST", "/output", Output, request)
+            # A follower goes on until the end is known here too.
+            return replace(output, done=output.done and not (follow and target.job.unfinished))
         job, wanted = target.job.id, target.positions
         spans = [
             span
@@ -145,7 +152,9 @@ class Streams:
             async with asyncio.timeout(MAX_WAIT_SECONDS):
                 while True:
                     coordinator.flush()
-                    span = next(coordinator.cluster.spans_of(find(coordinator, id).job.id), None)
+                    if elsewhere.is_there(coordinator, (target := find(coordinator, id)).job):
+                        return await elsewhere.ask_there(coordinator, target, "POST", "/input", InputReceipt, request)
+                    span = next(coordinator.cluster.spans_of(target.job.id), None)
                     if span is None or span.attempt > 1:
                         return InputReceipt(taken=False, closed=True)
                     with coordinator.watching(None) as commit:

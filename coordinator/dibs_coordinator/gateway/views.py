@@ -8,7 +8,8 @@ from msgspec.structs import asdict, replace
 from dibs_coordinator.core.model import Attempt, Job, Span
 from dibs_coordinator.core.reasons import Explainer
 from dibs_coordinator.core.why import explain
-from dibs_coordinator.gateway import advice
+from dibs_coordinator.gateway import advice, elsewhere
+from dibs_coordinator.service import flexible
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.operations import Target, spec_of
 from dibs_shared.api import (
@@ -29,7 +30,6 @@ from dibs_shared.spec import JobSpec
 from dibs_shared.units import count_of, parse_duration
 
 MAX_ATTEMPTS_SHOWN = 20
-_MAX_PROGRAM_SHOWN = 4096
 _NO_TASKS = {state.value: 0 for state in State}
 
 
@@ -43,7 +43,10 @@ class Views:
 
     def info(self, target: Target) -> JobInfo:
         job, position, shape = *target, target.job.ask.shape
-        command = self._coordinator.store.short_command(job.id) or [job.program[:_MAX_PROGRAM_SHOWN], "..."]
+        command = self._coordinator.store.short_command(job.id) or [job.program, "..."]
+        progress = self._of_job(job) if position is None else self._of_task(job, position)
+        if record := self._coordinator.book.record(job.id):
+            progress |= elsewhere.progress(self._coordinator, target, record)
         return JobInfo(
             id=job.id,
             name=job.name,
@@ -55,7 +58,7 @@ class Views:
             cpus=shape.least_millicpus / 1000,
             mem=shape.mem,
             submitted_at=job.submitted_at,
-            **(self._of_job(job) if position is None else self._of_task(job, position)),
+            **progress,
         )
 
     def _of_job(self, job: Job) -> dict[str, Any]:
@@ -136,6 +139,7 @@ class Views:
             evicted_by=job.evicted_by,
             refusals=self._explainer.refusals(job),
             attempts=attempts,
+            carbon=elsewhere.footprint_of(self._coordinator, job) if target.position is None else None,
             disk=job.ask.shape.limits.disk,
             advice=list(advice.about(job.ask.shape, attempts)),
         )
@@ -191,6 +195,7 @@ class Views:
             runs = None if job.unfinished or job.ask.shape.inside else self._history.mean_seconds(job.id)
             if runs is not None:
                 spec = replace(spec_of(self._coordinator, job.id), command=[job.program], name=job.name, env={})
+                spec.deadline, spec.cluster, spec.suspendable = None, [], False
                 past.append(PastJob(job.id, job.ask.user, job.submitted_at, spec, runs))
         return History(past, jobs[-1].id if len(jobs) == page.limit else None)
 
@@ -201,6 +206,9 @@ class Views:
 
     def why(self, target: Target, is_admin: bool) -> Why:
         job, info = target.job, self.info(target)
+        if job.unfinished and flexible.is_planners(self._coordinator, job) and not job.unmet:
+            text = f"Job {job.id}: {info.message[:1].lower()}{info.message[1:]}"
+            return Why(id=job.id, state=info.state, reason=info.reason, message=info.message, text=text)
         if info.counts["pending"] + info.counts["held"]:
             why = explain(self._cluster, job, spec_of(self._coordinator, job.id), is_admin)
             why.state = info.state

@@ -6,6 +6,7 @@ import logging
 import os
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from logging.handlers import RotatingFileHandler, SysLogHandler
@@ -43,11 +44,8 @@ class Scheduler:
         _collect_seldom()
         try:
             with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-                runner.run(
-                    serve(
-                        socket, settings, partial(_start_gateways, settings.gateways) if settings.ray_address else None
-                    )
-                )
+                gateways = partial(_start_gateways, settings.gateways) if settings.ray_address else None
+                runner.run(serve(socket, settings, _run_task, gateways))
         except DibsError as error:
             return str(error)
         raise AssertionError("the gateway stopped")
@@ -64,6 +62,22 @@ class Gateway:
         _collect_seldom()
         uvloop.new_event_loop().run_until_complete(relay.serve(scheduler, secret, host))
         return "it lost the scheduler"
+
+
+@ray.remote(num_cpus=0, max_retries=0)
+def _call(function: Callable[[Any], Any], argument: Any) -> Any:
+    return function(argument)
+
+
+async def _run_task(function: Callable[[Any], Any], argument: Any) -> Any:
+    """On this machine, which is sure to have the same dibs."""
+    task = _call.options(scheduling_strategy=pinned_to(ray.get_runtime_context().get_node_id()))
+    result = task.remote(function, argument)
+    try:
+        return await result
+    except asyncio.CancelledError:
+        ray.cancel(result, force=True)
+        raise
 
 
 def _collect_seldom() -> None:

@@ -17,9 +17,12 @@ from dibs_coordinator.core.effects import Effects
 from dibs_coordinator.core.events import Event
 from dibs_coordinator.core.model import Job, Slot, Span
 from dibs_coordinator.core.restoring import restore
+from dibs_coordinator.planner.model import Flexible, Step
 from dibs_coordinator.service.access import Access
+from dibs_coordinator.service.book import Book
 from dibs_coordinator.service.history import History
 from dibs_coordinator.service.store import Store
+from dibs_shared.carbon import Load
 from dibs_shared.errors import DibsError, NotFound
 from dibs_shared.link import Bind, FromCoordinator, Lease
 from dibs_shared.services import CoordinatorSettings
@@ -33,10 +36,31 @@ class Link(Protocol):
     def drop(self, reason: str) -> None: ...
 
 
+class Planning:
+    """What the rest of the coordinator sees of the planner."""
+
+    def __init__(self) -> None:
+        self.steps: dict[int, Step] = {}
+
+    def on_change(self, record: Flexible) -> None:
+        """A user has made or changed it."""
+
+    def on_commit(self, effects: Effects) -> None:
+        pass
+
+    def load_of(self, name: str) -> Load | None:
+        """None for a cluster that does not answer."""
+        return None
+
+    async def settled(self) -> None:
+        """Until the plan has taken in what has happened so far."""
+
+
 class Coordinator:
     def __init__(self, store: Store, settings: CoordinatorSettings) -> None:
         self.store, self.history, self.settings, self.access = store, History(store), settings, Access(settings)
         self.links: dict[str, Link] = {}
+        self.planning = Planning()
         self._loop = asyncio.get_running_loop()
         self._commit: asyncio.Future[DibsError | None] | None = None  # Set while a commit is due.
         self._alarm: asyncio.TimerHandle | None = None
@@ -49,6 +73,7 @@ class Coordinator:
         cluster.owner, timeout = self.access.owner, self.settings.node_timeout
         cluster.node_timeout = parse_duration(timeout) if timeout else NEVER
         restore(cluster, self.store.load(), time.time())
+        self.book = Book(self.store)
         return cluster
 
     def job(self, id: int) -> Job:
@@ -138,6 +163,7 @@ class Coordinator:
             if node in self.links:
                 self.links[node].send(command)
         self._finish_commit(None)
+        self.planning.on_commit(effects)
         for job in (None, *(self._watchers.keys() & effects.jobs.keys())):
             self.wake(job)
 

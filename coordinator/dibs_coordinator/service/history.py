@@ -6,6 +6,7 @@ from itertools import starmap
 from dibs_coordinator.core.model import Attempt, Failure, Finished, Job
 from dibs_coordinator.service.store import Store, decode_job
 from dibs_shared.api import Listing, Selection, State
+from dibs_shared.carbon import Stretch
 
 
 class History:
@@ -36,6 +37,12 @@ class History:
         query = "SELECT avg(ended_at - started_at) FROM attempts WHERE job = ? AND final"
         seconds: float | None = self._store.one(query, job)
         return seconds
+
+    def stretches(self, job: int) -> list[Stretch]:
+        """When its tasks ran. Those of one attempt that began in the same half hour are taken together."""
+        query = "SELECT min(started_at), max(ended_at), sum(ended_at - started_at) FROM attempts"
+        query += " WHERE job = ? AND started_at IS NOT NULL GROUP BY attempt, CAST(started_at / 1800 AS INTEGER)"
+        return self._db.execute(query, (job,)).fetchall()
 
     def dependents(self, job: int) -> list[int]:
         return [child for (child,) in self._db.execute("SELECT child FROM dependencies WHERE parent = ?", (job,))]

@@ -2,7 +2,9 @@
 
 import time
 from collections import Counter
+from collections.abc import Callable
 from heapq import heapify, heappop, heappush
+from operator import methodcaller
 from typing import NamedTuple
 
 from msgspec import msgpack, structs
@@ -12,11 +14,12 @@ from dibs_coordinator.core.admission import Admitter
 from dibs_coordinator.core.events import Cancelled, Held, Paused, Requeued, Submitted, Updated
 from dibs_coordinator.core.model import Ask, Job, Shape, Where
 from dibs_coordinator.core.queue_rules import open_queue
-from dibs_coordinator.service import administration, strays
+from dibs_coordinator.planner.model import Flexible
+from dibs_coordinator.service import administration, flexible, strays
 from dibs_coordinator.service.access import Caller
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_shared import api
-from dibs_shared.errors import BadInput, Conflict, Denied, NotFound, TooLarge
+from dibs_shared.errors import BadInput, Conflict, Denied, NeverFits, NotFound, TooLarge
 from dibs_shared.options import flag_of
 from dibs_shared.spec import CHANGEABLE, OPTIONS, JobSpec, check_spec, check_variables
 from dibs_shared.units import count_of
@@ -81,22 +84,44 @@ def _outcomes(coordinator: Coordinator, job: Job) -> dict[int, api.State]:
     return {parent.id: parent.outcome for parent in parents if parent.outcome}
 
 
-Admitted = tuple[list[Job], dict[int, list[str]], dict[int, api.State]]
+class Admitted(NamedTuple):
+    jobs: list[Job]
+    lines: dict[int, list[str]]
+    outcomes: dict[int, api.State]  # Of the ended jobs that they depend on.
+    flexible: list[Flexible]
 
 
-def _admit(coordinator: Coordinator, caller: Caller, request: api.Submission) -> Admitted:
-    """The jobs, the lines of those that have some, and how the jobs that they depend on have ended."""
+def _admit_flexible(
+    coordinator: Coordinator, admit_by: Callable[[Admitter], Job], admitter: Admitter, spec: JobSpec
+) -> tuple[Job, Flexible]:
+    """It is held, until the planner releases it."""
+    try:
+        job, refusal = admit_by(admitter), ""
+    except NeverFits as error:
+        if not spec.may_leave:
+            raise
+        job, refusal = admit_by(Admitter(coordinator.cluster, must_fit=False)), str(error)
+    record, job.held = flexible.check(coordinator, job, spec, refusal), True
+    return job, record
+
+
+def admit(coordinator: Coordinator, caller: Caller, request: api.Submission) -> Admitted:
     if caller.name == "root" and not coordinator.access.allows_root:
         raise Denied("This cluster runs no jobs as root. Submit as an ordinary user, or set allow_root.")
     _check_room_for_jobs(coordinator, caller.name, len(request.jobs))
     check_variables(request.environment)
     admitter, now = Admitter(coordinator.cluster), time.time()
-    jobs, lines, outcomes = [], {}, {}
+    jobs, lines, outcomes, records = admitted = Admitted([], {}, {}, [])
     for id, spec in enumerate(request.jobs, coordinator.store.next_job_id()):
         check_spec(spec)
         if spec.each:
             lines[id], spec.array, spec.each = spec.each, f"1-{len(spec.each)}", None
-        job = admitter.admit(id, spec, caller.name, caller.is_admin, now)
+        if spec.is_flexible:
+            admit_by = methodcaller("admit", id, spec, caller.name, caller.is_admin, now)
+            job, record = _admit_flexible(coordinator, admit_by, admitter, spec)
+            records.append(record)
+        else:
+            job = admitter.admit(id, spec, caller.name, caller.is_admin, now)
         jobs.append(job)
         if job.dependencies:
             try:
@@ -105,7 +130,9 @@ def _admit(coordinator: Coordinator, caller: Caller, request: api.Submission) ->
                 raise NotFound(f"--after: {error}") from None
     if names := {name for job in jobs for name, _ in job.ask.shape.volumes}:
         administration.check_room_for_volumes(coordinator, caller.name, names)
-    return jobs, lines, outcomes
+    if len(coordinator.book.unfinished) + len(records) > flexible.MAX_JOBS and records:
+        raise TooLarge(f"The planner takes {flexible.MAX_JOBS:,} unfinished jobs. Wait, or use an array.")
+    return admitted
 
 
 def dry_run(coordinator: Coordinator, caller: Caller, request: api.Submission) -> list[api.Why]:
@@ -113,8 +140,17 @@ def dry_run(coordinator: Coordinator, caller: Caller, request: api.Submission) -
     if len(request.jobs) > _MAX_DRY_RUNS:
         raise BadInput(f"A dry run takes up to {_MAX_DRY_RUNS} jobs.")
     cluster = coordinator.present()
-    jobs = zip(_admit(coordinator, caller, request)[0], request.jobs, strict=True)
-    return [why.dry_run(cluster, job, spec, caller.is_admin) for job, spec in jobs]
+    jobs = zip(admit(coordinator, caller, request)[0], request.jobs, strict=True)
+    answers = []
+    for job, spec in jobs:
+        if spec.is_flexible:
+            text = (
+                "It would be taken. The planner would choose when and where it starts, and `dibs plan` would show that."
+            )
+            answers.append(api.Why(id=None, state=api.State.HELD, reason="planning", message=text, text=text))
+        else:
+            answers.append(why.dry_run(cluster, job, spec, caller.is_admin))
+    return answers
 
 
 def update(coordinator: Coordinator, caller: Caller, request: api.Update) -> list[int]:
@@ -123,13 +159,22 @@ def update(coordinator: Coordinator, caller: Caller, request: api.Update) -> lis
         raise BadInput(f"{flag_of(min(fixed))} cannot be changed. Cancel the job and submit it again.")
     if not changes:
         raise BadInput("Say what to change, as in: dibs update 12 --cpus 2")
-    cluster, admitter, updated = coordinator.cluster, Admitter(coordinator.cluster), []
+    cluster, admitter, updated = (
+        coordinator.cluster,
+        Admitter(coordinator.cluster),
+        list[tuple[Job, JobSpec, Flexible | None]](),
+    )
     for job, position in _select(coordinator, caller, request):
         if position is not None:
             raise BadInput(f"Only whole jobs can be changed. Name the job: {job.id}.")
-        if job.id not in cluster.waiting or (job.gang and (job.id in cluster.leases_of or job.unfinished < job.size)):
+        before = coordinator.book.unfinished.get(job.id)
+        if (
+            job.id not in cluster.waiting
+            or (before and before.is_elsewhere)
+            or (job.gang and (job.id in cluster.leases_of or job.unfinished < job.size))
+        ):
             if request.ids:
-                raise Conflict(f"Only waiting work can be changed, and job {job.id} has started or ended.")
+                raise Conflict(f"Only waiting work can be changed, and job {job.id} has started, left or ended.")
             continue
         replaced = {"cpus": None} if "cores" in changes else {"cores": None} if "cpus" in changes else {}
         spec = structs.replace(spec_of(coordinator, job.id), **replaced | changes)
@@ -140,14 +185,24 @@ def update(coordinator: Coordinator, caller: Caller, request: api.Update) -> lis
         if bool(spec.tasks) != bool(job.gang):
             raise BadInput(f"Job {job.id} is not a gang, and cannot become one. Submit it again.")
         check_spec(spec)
-        updated.append(
-            (admitter.admit(job.id, spec, job.ask.user, caller.is_admin, job.submitted_at, job.ask.queue), spec)
-        )
+        admit_by = methodcaller("admit", job.id, spec, job.ask.user, caller.is_admin, job.submitted_at, job.ask.queue)
+        is_untouched = job.unfinished == job.size and job.started_at is None and job.id not in cluster.leases_of
+        if (before or spec.is_flexible) and is_untouched:
+            new, record = _admit_flexible(coordinator, admit_by, admitter, spec)
+            record.is_held = before.is_held if before and flexible.is_planners(coordinator, job) else job.held
+            updated.append((new, spec, record))
+        elif changes.keys() & {"deadline", "suspendable", "cluster"}:
+            raise Conflict(f"Job {job.id} has started, so it is too late to plan it afresh.")
+        else:
+            updated.append((admit_by(admitter), spec, None))
     with coordinator.changing():
-        for job, spec in updated:
+        for job, spec, planned in updated:
             coordinator.apply(Updated(job))
             coordinator.store.replace_spec(job.id, msgpack.encode(spec))
-    return [job.id for job, _ in updated]
+            if planned:
+                coordinator.apply(Held(job.id, True))
+                flexible.changed(coordinator, planned)
+    return [job.id for job, *_ in updated]
 
 
 def exec_in(coordinator: Coordinator, id: str, request: api.Exec) -> list[int]:
@@ -155,6 +210,8 @@ def exec_in(coordinator: Coordinator, id: str, request: api.Exec) -> list[int]:
     coordinator.flush()
     cluster, store, target, asked = coordinator.cluster, coordinator.store, find(coordinator, id), request.spec
     running = [lease for lease in cluster.running(target.job.id) if lease.first in target.positions]
+    if (record := coordinator.book.unfinished.get(target.job.id)) and record.there:
+        raise Conflict(f"Job {id} is on cluster {record.cluster}. There, use `dibs exec {record.there.id}`.")
     if not running:
         raise Conflict(f"Job {id} is not running. `dibs why {id}` says why.")
     slot = cluster.slot_of(min(running)).slot
@@ -174,18 +231,21 @@ def exec_in(coordinator: Coordinator, id: str, request: api.Exec) -> list[int]:
 
 
 def submit(coordinator: Coordinator, caller: Caller, request: api.Submission) -> list[int]:
-    store, (jobs, lines, outcomes) = coordinator.store, _admit(coordinator, caller, request)
+    store, (jobs, lines, outcomes, records) = coordinator.store, admit(coordinator, caller, request)
     with coordinator.changing():
         coordinator.apply(Submitted(jobs, outcomes))
         specs = zip(jobs, map(msgpack.encode, request.jobs), strict=True)
         store.add_specs(specs, store.add_environment(request.environment))
         for id, texts in lines.items():
             store.add_lines(id, texts)
+        for record in records:
+            flexible.changed(coordinator, record)
     return [job.id for job in jobs]
 
 
-def _refuse_lone_ranks(targets: list[Target]) -> list[Target]:
+def _refuse_lone_ranks(coordinator: Coordinator, verb: str, targets: list[Target]) -> list[Target]:
     for job, position in targets:
+        flexible.check_tasks_can_be_named(coordinator, job, position, verb)
         if job.gang and position is not None:
             raise BadInput(f"The ranks of a gang stand and fall together. Name the whole job: {job.id}.")
     return targets
@@ -197,12 +257,13 @@ def cancel(coordinator: Coordinator, caller: Caller, request: api.Selection) -> 
         return unknown
     targets = [
         (job.id, position)
-        for job, position in _refuse_lone_ranks(_select(coordinator, caller, request))
+        for job, position in _refuse_lone_ranks(coordinator, "cancel", _select(coordinator, caller, request))
         if job.unfinished and (position is None or coordinator.cluster.span_at(job.id, position))
     ]
     # Children first, so that they end as cancelled and not as failed for want of their parent.
     for id, position in sorted(targets, key=lambda target: -target[0]):
-        coordinator.apply(Cancelled(id, position))
+        if not flexible.cancel(coordinator, id, position):
+            coordinator.apply(Cancelled(id, position))
     strays.stop(coordinator, {id for id, position in targets if position is None})
     return unknown + list(dict.fromkeys(id for id, _ in targets))
 
@@ -216,12 +277,14 @@ def release(coordinator: Coordinator, caller: Caller, request: api.Selection) ->
 
 
 def _set_held(coordinator: Coordinator, caller: Caller, request: api.Selection, held: bool) -> list[int]:
-    ids = []
+    ids, planners = [], []
     for job, position in _select(coordinator, caller, request):
         if position is not None:
             raise BadInput(f"Holds are on whole jobs, not on tasks. Name the job: {job.id}.")
         spans = coordinator.cluster.spans_of(job.id)
-        if not held or any(span.size > (span.started_at is not None) for span in spans):
+        if job.unfinished and flexible.is_planners(coordinator, job):
+            planners.append(job)
+        elif not held or any(span.size > (span.started_at is not None) for span in spans):
             ids += [job.id] if job.unfinished and job.held != held else []
         elif request.ids:
             why = "is already running; `dibs cancel` stops it" if job.unfinished else "has already ended"
@@ -230,12 +293,12 @@ def _set_held(coordinator: Coordinator, caller: Caller, request: api.Selection, 
         strays.refuse_if_running(coordinator, ids)
     for id in ids:
         coordinator.apply(Held(id, held))
-    return ids
+    return ids + [job.id for job in planners if flexible.set_held(coordinator, job, held, by_id=bool(request.ids))]
 
 
 def requeue(coordinator: Coordinator, caller: Caller, request: api.Requeue) -> list[int]:
     wanted: dict[int, list[Target]] = {}
-    for target in _refuse_lone_ranks(_select(coordinator, caller, request, with_ended=True)):
+    for target in _refuse_lone_ranks(coordinator, "requeue", _select(coordinator, caller, request, with_ended=True)):
         _outcomes(coordinator, target.job)  # A parent may have been erased.
         if target.job.ask.shape.inside:
             if request.ids:
@@ -279,6 +342,28 @@ def requeue(coordinator: Coordinator, caller: Caller, request: api.Requeue) -> l
 
 
 def _requeue(coordinator: Coordinator, job: Job, ranges: list[range], only_failed: bool) -> bool:
+    if (record := coordinator.book.record(job.id)) is None:
+        return _requeue_here(coordinator, job, ranges, only_failed)
+    if not record.is_elsewhere:
+        has_ended = not job.unfinished
+        changed = _requeue_here(coordinator, job, ranges, only_failed)
+        if not (changed and has_ended):
+            return changed
+    elif (
+        not ranges
+        or record.phase == "handing"
+        or (only_failed and not (record.there and record.there.counts["failed"]))
+    ):
+        return False
+    elif not job.unfinished:
+        if record.cluster not in coordinator.book.clusters:
+            return False
+        _requeue_here(coordinator, job, [range(job.size)], only_failed=False)
+    flexible.requeued(coordinator, job, record, only_failed)
+    return True
+
+
+def _requeue_here(coordinator: Coordinator, job: Job, ranges: list[range], only_failed: bool) -> bool:
     if job.gang and ranges:  # A gang runs again whole, or not at all.
         if only_failed and (job.unfinished or not job.failed):
             return False

@@ -54,6 +54,15 @@ MIGRATIONS = [
     );
     CREATE INDEX tokens_by_name ON tokens (kind, name);
     """,
+    """
+    CREATE TABLE flexible (job INTEGER PRIMARY KEY, ended INTEGER NOT NULL, record BLOB NOT NULL);
+    CREATE INDEX unfinished_flexible ON flexible (job) WHERE NOT ended;
+    CREATE TABLE clusters (name TEXT PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE intensity (cluster TEXT, at REAL, grams REAL, PRIMARY KEY (cluster, at)) WITHOUT ROWID;
+    CREATE TABLE handovers (
+        user TEXT, key TEXT, job INTEGER, refusal TEXT, serial INTEGER, requeues INTEGER, PRIMARY KEY (user, key)
+    ) WITHOUT ROWID;
+    """,
 ]
 STORE_NAME = "store.db"
 # Each opening takes its own block of span and slot ids, so none is used twice and no counter is saved.
@@ -138,20 +147,20 @@ class Store:
         return row and row[0]
 
     def load(self) -> Saved:
-        policy = self._records("(SELECT value AS record FROM meta WHERE key = 'policy')", Policy)
+        policy = self.records("(SELECT value AS record FROM meta WHERE key = 'policy')", Policy)
         return Saved(
             policy[0] if policy else Policy(),
-            self._records("queues", QueueSpec),
-            self._records("past_use", PastUse),
-            self._records("nodes ORDER BY rowid", Node),
-            self._records("volumes", Volume),
-            self._records("jobs WHERE NOT ended ORDER BY id", Job),
-            self._records("slots ORDER BY id", Slot),
-            self._records("spans ORDER BY id", Span),
+            self.records("queues", QueueSpec),
+            self.records("past_use", PastUse),
+            self.records("nodes ORDER BY rowid", Node),
+            self.records("volumes", Volume),
+            self.records("jobs WHERE NOT ended ORDER BY id", Job),
+            self.records("slots ORDER BY id", Slot),
+            self.records("spans ORDER BY id", Span),
             self.meta("restored_at_id") or 0,
         )
 
-    def _records(self, source: str, kind: type[Record]) -> list[Record]:
+    def records(self, source: str, kind: type[Record]) -> list[Record]:
         decode = msgpack.Decoder(kind).decode
         try:
             return [decode(record) for (record,) in self.db.execute(f"SELECT record FROM {source}")]

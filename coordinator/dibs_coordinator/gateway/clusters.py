@@ -1,0 +1,221 @@
+"""The routes about other clusters: registering them, the plan, and taking a hub's jobs."""
+
+import time
+from itertools import pairwise
+
+from aiohttp import web
+from msgspec import structs
+
+from dibs_coordinator.core.model import Failure
+from dibs_coordinator.gateway.http import Call
+from dibs_coordinator.gateway.views import Views
+from dibs_coordinator.planner import reading
+from dibs_coordinator.planner.problem import SLOT_SECONDS
+from dibs_coordinator.service import forecasts, handovers, remotes
+from dibs_coordinator.service.book import Known
+from dibs_coordinator.service.coordinator import Coordinator
+from dibs_coordinator.service.dispatcher import Dispatcher
+from dibs_coordinator.service.operations import Target
+from dibs_shared import api, carbon
+from dibs_shared.carbon import ANY, LOCAL, ClusterChange, ClusterInfo, PlanInfo, PlannedJob, Receipt
+from dibs_shared.errors import BadInput, Conflict, NotFound
+from dibs_shared.moments import format_moment
+from dibs_shared.services import check_node_name
+from dibs_shared.tokens import parse_token
+
+_SLOTS_SHOWN = 96
+
+
+class Clusters:
+    def __init__(self, coordinator: Coordinator, dispatcher: Dispatcher) -> None:
+        self._coordinator, self._dispatcher = coordinator, dispatcher
+
+    def _find(self, name: str) -> Known:
+        if name not in self._coordinator.book.clusters:
+            raise NotFound(f"There is no cluster {name[:70]!r}. `dibs cluster ls` lists them.")
+        return self._coordinator.book.clusters[name]
+
+    async def add(self, call: Call) -> web.Response:
+        name, change, known = call.part("name"), await call.read(ClusterChange), self._coordinator.book.clusters
+        check_node_name(name)
+        if name in known and name != LOCAL and known[name].token == change.token:
+            return await self._change(call, known[name], change)  # The request has come again.
+        if name in (*known, ANY):
+            raise BadInput(f"The name {name} is taken. `dibs cluster set` changes a cluster.")
+        if len(known) >= carbon.MAX_CLUSTERS or not change.token:
+            raise BadInput(f"A cluster needs a token, and there may be {carbon.MAX_CLUSTERS}.")
+        return await self._change(call, Known(name), change)
+
+    async def set(self, call: Call) -> web.Response:
+        change = await call.read(ClusterChange)
+        return await self._change(call, self._find(call.part("name")), change)
+
+    async def _change(self, call: Call, before: Known, change: ClusterChange) -> web.Response:
+        coordinator, series, values = (
+            self._coordinator,
+            change.intensity,
+            carbon.CLUSTER_OPTIONS.read_all(change.options),
+        )
+        power, grid = (
+            {key: values[key] for key in values.keys() & kind} for kind in (carbon.POWER_OPTIONS, carbon.GRID_OPTIONS)
+        )
+        if series and grid.get("zone"):
+            raise BadInput("--zone and --intensity are two sources for the same figures. Give one.")
+        if series and not (
+            len(series.times) == len(series.grams) > 1
+            and series.grams[-1] is None
+            and all(a < b for a, b in pairwise(series.times))
+        ):
+            raise BadInput("intensity: the times must rise, each with a value, and the last value must be null.")
+        grid |= {"zone": None} if series else {}
+        known = structs.replace(
+            before, power=structs.replace(before.power, **power), grid=structs.replace(before.grid, **grid)
+        )
+        known.has_file = bool(series) or (before.has_file and "zone" not in grid)
+        if change.token:
+            await self._introduce(known, change.token)
+        with coordinator.changing():
+            if known.grid.zone != before.grid.zone:
+                known.fetched_at = 0
+                coordinator.book.forget_intensity(known.name, time.time())
+            if series:
+                coordinator.book.add_intensity(known.name, series)
+            coordinator.book.save_cluster(known)
+        await coordinator.committed()
+        self._dispatcher.fetch_failures.pop(known.name, None) if grid else None
+        self._dispatcher.follow_clusters()
+        if known.name in self._dispatcher.remotes:
+            await self._dispatcher.remotes[known.name].ask_now()
+        if known.grid.zone and grid:
+            await self._dispatcher.fetch(known.name)
+        self._dispatcher.replan()
+        return call.reply(self._info(known, time.time()))
+
+    async def _introduce(self, known: Known, token: str) -> None:
+        if known.name == LOCAL or parse_token(token).kind != "user":
+            raise BadInput("Only another cluster takes a token, made there by `dibs token create --user NAME`.")
+        me = await remotes.call(token, "GET", "/v1/me", api.Me)
+        id = (await remotes.call(token, "POST", "/v1/handovers", carbon.Receipts, carbon.Orders())).cluster
+        ids = {
+            one.id or self._coordinator.store.cluster_id: one.name for one in self._coordinator.book.clusters.values()
+        }
+        if ids.get(id, known.name) != known.name:
+            raise BadInput(f"That token is for the cluster that is known here as {ids[id]}.")
+        if known.id not in ("", id):
+            raise BadInput(f"That token is for another cluster than {known.name}. Add it under another name.")
+        known.token, known.id, known.user = token, id, None if me.admin else me.user
+
+    async def remove(self, call: Call) -> web.Response:
+        coordinator, force = self._coordinator, (await call.read(api.Settings)).options.get("force")
+        if (name := self._find(call.part("name")).name) == LOCAL:
+            raise BadInput("This cluster cannot be removed. `dibs cluster set local --zone none` stops its forecast.")
+        there = [
+            one
+            for one in coordinator.book.unfinished.values()
+            if one.is_elsewhere and one.cluster == name and one.job in coordinator.present().jobs
+        ]
+        if there and not force:
+            raise Conflict(f"Job {there[0].job} is on {name}. Wait for it, cancel it, or give it up with --force.")
+        for record in there:
+            lost = Failure(0, "node-lost", None, f"Cluster {name} was removed. The job may still be running there.")
+            remotes.end_elsewhere(coordinator, record, api.State.FAILED, lost)
+        with coordinator.changing():
+            coordinator.book.remove_cluster(name)
+        self._dispatcher.follow_clusters()
+        self._dispatcher.replan()
+        await coordinator.committed()
+        return call.reply(api.Ids([]))
+
+    def _info(self, known: Known, now: float, with_forecast: bool = False) -> ClusterInfo:
+        site, remote = self._dispatcher.site(known, now), self._dispatcher.remotes.get(known.name)
+        forecast, load = None if site.is_stale else site.forecast, site.load
+        notes = [remote.problem if remote else "", f"It takes only jobs of {known.user}." * bool(known.user)]
+        if failure := self._dispatcher.fetch_failures.get(known.name):
+            notes.append(f"{failure[0].upper()}{failure[1:]}.")
+        if site.is_stale:
+            why = (
+                "its file does not cover the present"
+                if known.has_file
+                else f"the last came at {format_moment(known.fetched_at, now)}"
+                if known.fetched_at
+                else "none has come"
+            )
+            notes.append(f"Its forecast is stale ({why}), so jobs that may run there do not wait.")
+        starts = [max(now, (now // SLOT_SECONDS + slot) * SLOT_SECONDS) for slot in range(_SLOTS_SHOWN + 1)]
+        return ClusterInfo(
+            name=known.name,
+            address=parse_token(known.token).address if known.token else None,
+            state="silent" if remote and remote.load is None else "up",
+            note=" ".join(filter(None, notes)),
+            zone=known.grid.zone,
+            source="a file" if known.has_file else forecasts.service_of(known.grid) if known.grid.zone else None,
+            intensity=forecast.mean(now, now) if forecast else None,
+            forecast_until=forecast.known_until(now) if forecast else None,
+            cpus=load.capacity[0],
+            cpus_requested=min(load.capacity[0], sum(amounts[0] for _, amounts in (*load.ordinary, *load.flexible))),
+            gpus=load.capacity[2],
+            forecast=[forecast.mean(*slot) for slot in pairwise(starts)] if forecast and with_forecast else [],
+            **structs.asdict(known.power),
+        )
+
+    async def listing(self, call: Call) -> web.Response:
+        now = self._coordinator.present().now
+        return call.reply([self._info(known, now) for known in self._coordinator.book.clusters.values()])
+
+    async def plan(self, call: Call) -> web.Response:
+        await self._dispatcher.settled()
+        cluster, dispatcher, book = self._coordinator.present(), self._dispatcher, self._coordinator.book
+        clusters = [self._info(known, cluster.now, with_forecast=True) for known in book.clusters.values()]
+        notes = [f"{one.name}: {one.note}" for one in clusters if one.note]
+        if dispatcher.failure:
+            notes.append(f"The solver failed ({dispatcher.failure}), so jobs run rather than wait.")
+        if not any(one.source for one in clusters):
+            notes.append("No cluster has a forecast, so no job waits. See `dibs cluster set --help`.")
+        if not cluster.policy.carbon:
+            notes.append("The policy has carbon=false, so jobs are planned for the earliest finish.")
+        if len({one.grid.is_british for one in book.clusters.values() if one.grid.zone}) > 1:
+            notes.append("The Carbon Intensity API counts only generation, so it flatters its clusters beside others.")
+        jobs = [
+            PlannedJob(
+                id,
+                job.name,
+                job.ask.user,
+                step.cluster,
+                step.start_at,
+                step.pieces,
+                record.deadline,
+                step.grams,
+                step.grams_at_once,
+            )
+            for id, step in dispatcher.steps.items()
+            if (job := cluster.jobs.get(id)) and (record := book.unfinished.get(id)) and record.is_movable
+        ]
+        jobs.sort(key=lambda job: (job.start_at, job.id))
+        return call.reply(
+            PlanInfo(dispatcher.made_at, cluster.now // SLOT_SECONDS * SLOT_SECONDS, notes, clusters, jobs)
+        )
+
+    async def take_orders(self, call: Call) -> web.Response:
+        coordinator, orders = self._coordinator, await call.read(carbon.Orders)
+        coordinator.flush()
+        refusals = {id: handovers.refusal_of(coordinator, call.caller, *trial) for id, trial in orders.trials.items()}
+        done = [(order, handovers.obey(coordinator, call.caller, order)) for order in orders.orders]
+        await coordinator.committed()
+        views, receipts = Views(coordinator), {}
+        for order, handover in done:
+            receipt = receipts[order.key] = (
+                Receipt(handover.serial, handover.requeues, handover.refusal) if handover else Receipt()
+            )
+            if (
+                handover
+                and handover.job
+                and (job := coordinator.cluster.jobs.get(handover.job) or coordinator.history.job(handover.job))
+            ):
+                receipt.job, receipt.running_since = (
+                    views.info(Target(job)),
+                    reading.running_since(coordinator.cluster, job.id),
+                )
+                receipt.stretches = [] if job.unfinished else coordinator.history.stretches(job.id)
+        theirs = {handover.job: order.is_movable for order, handover in done if handover and handover.job}
+        load = reading.load_of(coordinator.cluster, theirs, {id for id, is_movable in theirs.items() if is_movable})
+        return call.reply(carbon.Receipts(coordinator.store.cluster_id, load, receipts, refusals))

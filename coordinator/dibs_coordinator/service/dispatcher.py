@@ -1,0 +1,288 @@
+"""Keeps the plan fresh, and acts on it: holds, releases, hands over and suspends."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+from msgspec import structs
+
+from dibs_coordinator.core.effects import Effects
+from dibs_coordinator.core.events import Held, Suspended
+from dibs_coordinator.core.model import Failure
+from dibs_coordinator.planner import reading, solving
+from dibs_coordinator.planner.model import Flexible, Site, Step, Wish
+from dibs_coordinator.planner.planning import DAY, HORIZON_SECONDS, Answer, Planner, steps_of
+from dibs_coordinator.planner.problem import SLOT_SECONDS, Problem
+from dibs_coordinator.service import forecasts
+from dibs_coordinator.service.book import Known
+from dibs_coordinator.service.coordinator import Coordinator, Planning
+from dibs_coordinator.service.remotes import Remote, end_elsewhere
+from dibs_shared.api import State
+from dibs_shared.carbon import LOCAL, Grid, Load
+from dibs_shared.errors import DibsError
+from dibs_shared.units import parse_duration
+
+log = logging.getLogger(__name__)
+
+PERIOD_SECONDS = 300
+SOLVER_SECONDS = 120
+_SETTLING_SECONDS = 15
+FETCH_SECONDS, STALE_SECONDS = 1800, 6 * 3600
+RunTask = Callable[[Callable[[Problem], Answer], Problem], Awaitable[Answer]]
+
+
+class Dispatcher(Planning):
+    def __init__(self, coordinator: Coordinator, run_task: RunTask) -> None:
+        self._coordinator, self._run_task, self._planner = coordinator, run_task, Planner()
+        self.remotes: dict[str, Remote] = {}
+        super().__init__()
+        self.made_at: float | None = None
+        self.failure = ""  # Of the last plan.
+        self.fetch_failures: dict[str, str] = {}
+        self._asked: dict[str, tuple[Grid, float]] = {}
+        self._changed: set[int] = set()  # By their users, since this plan was begun.
+        self._is_due = asyncio.Event()
+        self._is_settled = asyncio.Event()
+        coordinator.planning = self
+
+    def replan(self) -> None:
+        self._is_due.set()
+        self._is_settled.clear()
+
+    async def settled(self) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._is_settled.wait(), _SETTLING_SECONDS)
+
+    def on_change(self, record: Flexible) -> None:
+        self.steps.pop(record.job, None)
+        self._changed.add(record.job)
+        self.replan()
+        for name, remote in self.remotes.items():
+            if record.may_use(name):
+                remote.is_due.set()
+
+    def on_commit(self, effects: Effects) -> None:
+        book = self._coordinator.book
+        if effects.policy or any(
+            book.unfinished[id].phase == "planned" or effects.jobs[id].ended_at
+            for id in effects.jobs.keys() & book.unfinished.keys()
+        ):
+            self.replan()
+
+    def load_of(self, name: str) -> Load | None:
+        if name != LOCAL:
+            load = self.remotes[name].load if name in self.remotes else None
+            return load and structs.replace(load, flexible=list(load.flexible))
+        records = self._coordinator.book.unfinished
+        movable = {id for id, record in records.items() if record.is_movable}
+        return reading.load_of(self._coordinator.cluster, records, movable)
+
+    def site(self, known: Known, now: float) -> Site:
+        forecast = (
+            self._coordinator.book.intensity(known.name, now - DAY, now + HORIZON_SECONDS + DAY)
+            if known.has_source
+            else None
+        )
+        is_old = bool(known.grid.zone) and known.fetched_at < now - STALE_SECONDS
+        is_stale = forecast is not None and (is_old or forecast.known_until(now) <= now)
+        return Site(known.name, known.power, self.load_of(known.name) or Load(), forecast, is_stale)
+
+    def follow_clusters(self) -> None:
+        known = self._coordinator.book.clusters
+        for name in self.remotes.keys() - known.keys():
+            self.remotes.pop(name).task.cancel()
+        for name in known.keys() - self.remotes.keys() - {LOCAL}:
+            self.remotes[name] = Remote(self._coordinator, name, self.replan)
+
+    async def fetch(self, name: str) -> None:
+        coordinator, grid = self._coordinator, self._coordinator.book.clusters[name].grid
+        self._asked[name] = grid, time.time()
+        try:
+            series = await forecasts.fetch(grid, time.time())
+        except DibsError as error:
+            self.fetch_failures[name] = str(error)
+            log.warning("No forecast for cluster %s: %s", name, error)
+            return
+        if (known := coordinator.book.clusters.get(name)) and known.grid == grid:
+            self.fetch_failures.pop(name, None)
+            with coordinator.changing():
+                known.fetched_at = time.time()
+                coordinator.book.save_cluster(known)
+                coordinator.book.add_intensity(name, series)
+            self.replan()
+
+    async def keep_forecasts(self) -> None:
+        while True:
+            for name in list(self._coordinator.book.clusters):
+                known, asked_at = self._coordinator.book.clusters.get(name), self._asked.get(name, (None, 0))[1]
+                if (
+                    known
+                    and known.grid.zone
+                    and max(known.fetched_at + FETCH_SECONDS, asked_at + PERIOD_SECONDS) < time.time()
+                ):
+                    with suppress(DibsError):
+                        await self.fetch(name)
+            await asyncio.sleep(60)
+
+    async def run(self) -> None:
+        while True:
+            self._is_due.clear()
+            began = time.monotonic()
+            with suppress(DibsError):  # The store is failing, which has been logged.
+                self.follow_clusters()
+                self._act()
+                await self._plan()
+                self._act()
+            if not (self._is_due.is_set() or any(remote.is_asking for remote in self.remotes.values())):
+                self._is_settled.set()
+            # Planning may take a part of the time, however fast jobs come.
+            await asyncio.sleep(min(PERIOD_SECONDS / 10, time.monotonic() - began))
+            now = time.time()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(
+                    self._is_due.wait(), min(PERIOD_SECONDS, SLOT_SECONDS - now % SLOT_SECONDS + 0.01)
+                )
+
+    async def _plan(self) -> None:
+        coordinator, now = self._coordinator, time.time()
+        cluster = coordinator.present()
+        self._close_the_ended()
+        if not (coordinator.book.unfinished or any(one.has_source for one in coordinator.book.clusters.values())):
+            self.steps = {}
+            return
+        margin, stop_seconds = parse_duration(cluster.policy.margin), parse_duration(cluster.policy.stop_cost)
+        sites = [
+            self.site(one, now)
+            for one in coordinator.book.clusters.values()
+            if one.name == LOCAL or self.load_of(one.name)
+        ]
+        for site in sites:
+            self._planner.observe(site.name, site.load, now)
+        wishes = self._wishes(sites, margin, now)
+        if not wishes:
+            self.steps, self.made_at, self.failure = {}, now, ""
+            return
+        self._changed.clear()
+        try:
+            draft = await asyncio.to_thread(self._planner.draft, now, wishes, sites, margin, stop_seconds)
+            self.steps |= {id: step for id, step in draft.steps.items() if id not in self._changed}
+            self._act()
+            answer, self.failure = None, ""
+            try:
+                if draft.wishes:
+                    solve = solving.for_least_carbon if cluster.policy.carbon else solving.for_earliest_finish
+                    answer = await asyncio.wait_for(self._run_task(solve, draft.problem), SOLVER_SECONDS)
+            except Exception as error:
+                log.exception("The solver failed")
+                self.failure = (
+                    f"it took over {SOLVER_SECONDS} s" if isinstance(error, TimeoutError) else repr(error)[-300:]
+                )
+            steps = await asyncio.to_thread(steps_of, draft, answer)
+        except DibsError:
+            raise
+        except Exception as error:
+            log.exception("The planner failed")
+            self.failure, steps = (
+                repr(error)[-300:],
+                {one.job: Step(one.sites[0], [(now, now + one.limit)]) for one in wishes},
+            )
+        # What its user has changed meanwhile is planned again.
+        self.steps = {id: step for id, step in steps.items() if id not in self._changed}
+        self.made_at = now
+
+    def _close_the_ended(self) -> None:
+        coordinator = self._coordinator
+        for id in coordinator.book.unfinished.keys() - coordinator.cluster.jobs.keys():
+            record, job = coordinator.book.unfinished[id], coordinator.history.job(id)
+            if job and job.outcome is State.SUCCEEDED and job.ask.time:
+                ran = record.stretches if record.is_elsewhere else coordinator.history.stretches(id)
+                self._planner.learn(job.ask.user, sum(seconds for *_, seconds in ran) / job.size, job.ask.time)
+            with coordinator.changing():
+                coordinator.book.save(record, has_ended=True)
+
+    def _wishes(self, sites: list[Site], margin: float, now: float) -> list[Wish]:
+        coordinator, cluster, wishes = self._coordinator, self._coordinator.cluster, []
+        loads, due = (
+            {site.name: site.load for site in sites},
+            reading.due_times(cluster, coordinator.book.unfinished, margin),
+        )
+        for id, record in list(coordinator.book.unfinished.items()):
+            job = cluster.jobs[id]
+            if record.phase == "planned" and not job.held:  # After a restore, an agent turned out to be running it.
+                record.phase, record.cluster = "here", LOCAL
+                self._save(record)
+            if record.phase == "here":
+                record.running_since = reading.running_since(cluster, id)
+            is_held = (
+                record.is_held or job.restored or (record.phase == "here" and job.held and not record.is_suspended)
+            )
+            is_ready = record.is_movable and not (is_held or job.unmet or job.cancelling or record.is_cancelled)
+            wish = partial(reading.wish_of, job, record, due.get(id), now=now)
+            if record.phase == "handing" and record.cluster in loads:
+                cpus, mem, gpus = (on_its_way := wish([])).each
+                loads[record.cluster].flexible.append(
+                    (on_its_way.limit, (cpus * on_its_way.least, mem * on_its_way.least, gpus * on_its_way.least))
+                )
+            elif is_ready and (names := self._usable(record, loads)):
+                wishes.append(wish(names))
+        return wishes
+
+    def refusals(self, record: Flexible) -> dict[str, str | None]:
+        """For each cluster that its user allows: why it cannot go there, empty if it can, or None if not yet known."""
+        user, found = self._coordinator.cluster.jobs[record.job].ask.user, dict[str, str | None]()
+        for name, known in self._coordinator.book.clusters.items():
+            if name in record.refusals and record.cluster is None:
+                found[name] = record.refusals[name]
+            elif record.may_use(name) and known.user in (None, user):
+                trials = self.remotes[name].trials if name in self.remotes else {}
+                found[name] = "" if name == LOCAL or record.cluster else trials.get(record.job, (None, 0))[0]
+        return found
+
+    def _usable(self, record: Flexible, loads: dict[str, Load]) -> list[str]:
+        refusals = self.refusals(record)
+        if all(refusals.values()):
+            why = (
+                " ".join(f"{name}: {refusal}" for name, refusal in refusals.items())
+                or "Its clusters have been removed."
+            )
+            end_elsewhere(
+                self._coordinator, record, State.FAILED, Failure(0, "start-failed", None, f"No cluster takes it. {why}")
+            )
+        elif all(
+            why is not None or (name in self.remotes and self.remotes[name].problem) for name, why in refusals.items()
+        ):
+            return [name for name, why in refusals.items() if why == "" and name in loads]
+        return []
+
+    def _save(self, record: Flexible) -> None:
+        record.serial += record.is_elsewhere
+        with self._coordinator.changing():
+            self._coordinator.book.save(record)
+        if record.is_elsewhere and record.cluster in self.remotes:
+            self.remotes[record.cluster].is_due.set()
+
+    def _act(self) -> None:
+        coordinator, now = self._coordinator, time.time()
+        for id, step in list(self.steps.items()):
+            record, job = coordinator.book.unfinished.get(id), coordinator.cluster.jobs.get(id)
+            if (
+                not (record and job and job.unfinished and record.is_movable)
+                or record.is_held
+                or job.unmet
+                or job.restored
+            ):
+                continue
+            if record.phase == "planned" and step.cluster != LOCAL and not self.load_of(step.cluster):
+                continue
+            if not (deed := record.follow(step, now, parse_duration(coordinator.cluster.policy.stop_cost))):
+                continue
+            if deed == "release":
+                record.phase, record.serial, record.requeues = "here" if step.cluster == LOCAL else "handing", 0, 0
+                record.key = f"{coordinator.store.cluster_id}.{id}.{secrets.token_hex(8)}"
+            self._save(record)
+            if record.phase == "here":
+                coordinator.apply(Suspended(id) if deed == "suspend" else Held(id, False))

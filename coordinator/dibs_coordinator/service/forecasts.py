@@ -1,0 +1,111 @@
+"""Asks the two forecast services, for the clusters that have been given a zone and for no others."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import aiohttp
+from msgspec import DecodeError, Struct, field, json
+
+from dibs_shared.carbon import MAX_GRAMS_PER_KWH, Grid, Series
+from dibs_shared.errors import Unreachable
+
+_ELECTRICITY_MAPS, _BRITISH = "https://api.electricitymaps.com/v3", "https://api.carbonintensity.org.uk"
+_ANSWER_SECONDS, _MAX_BYTES = 30, 4 << 20
+
+
+class _Point(Struct, rename="camel"):
+    datetime: datetime
+    carbon_intensity: float | None = None
+
+
+class _Forecast(Struct):
+    forecast: list[_Point]
+
+
+class _Intensity(Struct):
+    forecast: float | None = None
+    actual: float | None = None
+
+
+class _HalfHour(Struct):
+    start: str = field(name="from")
+    intensity: _Intensity
+
+
+class _Region(Struct):
+    data: list[_HalfHour]
+
+
+class _British(Struct):
+    data: list[_HalfHour] | _Region
+
+
+def service_of(grid: Grid) -> str:
+    return "the Carbon Intensity API" if grid.is_british else "Electricity Maps"
+
+
+def _request(grid: Grid, now: float) -> tuple[str, dict[str, str]]:
+    if not grid.is_british:
+        base, headers = grid.api_url or _ELECTRICITY_MAPS, {"auth-token": grid.api_key} if grid.api_key else {}
+        return f"{base.rstrip('/')}/carbon-intensity/forecast?zone={grid.zone}", headers
+    # On the half hour itself it would answer with the one before.
+    start, region = datetime.fromtimestamp(now // 1800 * 1800 + 60, UTC), (grid.zone or "").partition(":")[2]
+    path = f"/intensity/{start:%Y-%m-%dT%H:%MZ}/fw48h"
+    if region:
+        path = f"/regional{path}/{'regionid' if region.isdecimal() else 'postcode'}/{region}"
+    return (grid.api_url or _BRITISH).rstrip("/") + path, {}
+
+
+def read_reply(grid: Grid, body: bytes) -> Series:
+    """Raises ValueError if it holds no forecast."""
+    if grid.is_british:
+        data = json.decode(body, type=_British).data
+        points = [
+            (
+                datetime.fromisoformat(one.start),
+                one.intensity.forecast if one.intensity.actual is None else one.intensity.actual,
+            )
+            for one in (data.data if isinstance(data, _Region) else data)
+        ]
+    else:
+        points = [(one.datetime, one.carbon_intensity) for one in json.decode(body, type=_Forecast).forecast]
+    series = Series.of(
+        (at.replace(tzinfo=at.tzinfo or UTC).timestamp(), grams)
+        for at, grams in points
+        if grams is not None and 0 <= grams <= MAX_GRAMS_PER_KWH
+    )
+    if not series.times:
+        raise ValueError("it has no values")
+    return series
+
+
+def _complaint(body: bytes) -> str:
+    said: object = body.decode(errors="replace")
+    with suppress(DecodeError, RecursionError):
+        said = json.decode(body)
+    while isinstance(said, dict):
+        said = said.get("message") or said.get("error") or ""
+    return " ".join(str(said).split())[:200]
+
+
+async def fetch(grid: Grid, now: float) -> Series:
+    (url, headers), body, service = _request(grid, now), b"", service_of(grid)
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_ANSWER_SECONDS), trust_env=True) as http,
+            http.get(url, headers=headers, allow_redirects=False) as response,  # A redirect would carry the key along.
+        ):
+            while len(body) < _MAX_BYTES and (chunk := await response.content.readany()):
+                body += chunk
+    except (aiohttp.ClientError, OSError) as error:
+        raise Unreachable(f"{service} does not answer: {str(error) or 'it takes too long'}") from None
+    try:
+        if response.status == 200:
+            return read_reply(grid, body)
+    except (ValueError, DecodeError, RecursionError):
+        pass
+    said = _complaint(body).replace(grid.api_key or "\0", "...").rstrip(".") or "no forecast"
+    needs_key = response.status in (401, 403) and not grid.is_british
+    raise Unreachable(
+        f"{service} answered {response.status}: {said}" + ". Check --api-key; forecasts need a paid plan" * needs_key
+    )
