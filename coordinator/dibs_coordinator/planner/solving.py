@@ -37,6 +37,11 @@ class Plan:
         if not self.place_best(row, prices):
             self.try_to_place(row, before)
 
+    def polish(self, rows: Ints, prices: Floats) -> None:
+        """The programme is solved only nearly, and rounding leaves gaps."""
+        for row in rows.tolist():
+            self.improve(row, prices)
+
     def place_soonest(self, rows: Ints, by_carbon: bool, even_late: bool) -> list[int]:
         """Returns those that are not in time."""
         late = []
@@ -83,6 +88,7 @@ def for_least_carbon(problem: Problem) -> tuple[Choices, Bools]:
             for row in order[~np.isin(order, late_anyway)][::-1].tolist():
                 safe.improve(row, prices)
             plan, late = safe, late_anyway
+    plan.polish(order[~np.isin(order, late)], prices)
     return _finish(plan, late, by_carbon=True)
 
 
