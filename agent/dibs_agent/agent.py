@@ -17,7 +17,7 @@ from dibs_agent.handle import Handle
 from dibs_agent.machine.meter import Meter
 from dibs_agent.machine.offer import Offer, boot_id
 from dibs_agent.pressure import Pressure
-from dibs_agent.shepherd import namespaces
+from dibs_agent.shepherd import namespaces, replies
 from dibs_agent.shepherd.input import CLOSED
 from dibs_agent.shepherd.messages import Sync
 from dibs_agent.shepherd.site import Site
@@ -32,6 +32,7 @@ _SYNC_WAIT_SECONDS = 2
 _REPORTS_PER_MESSAGE = 10_000
 _RETRY_BIND_SECONDS = 1
 _BINDS_REMEMBERED = 4096
+_ForShepherd = link.Recall | link.Evict | link.Watch | link.Feed | link.Collect
 
 
 class Agent:
@@ -134,15 +135,15 @@ class Agent:
         elif isinstance(message, link.Acknowledged):
             if action := self._on_commit.pop(message.number, None):
                 action()
-        elif isinstance(message, link.Read | link.DeleteVolume):
+        elif isinstance(message, _ForShepherd) and message.slot is not None:
+            if handle := self.flock.by_slot.get(message.slot):
+                self.flock.tell(handle, message)
+            elif isinstance(message, link.Feed | link.Collect):
+                self.send(link.Answer(message.request, error=CLOSED))
+        elif isinstance(message, link.Read | link.Collect | link.DeleteVolume):
             reader = asyncio.create_task(self._answer(message))
             self._readers.add(reader)
             reader.add_done_callback(self._readers.discard)
-        elif isinstance(message, link.Recall | link.Evict | link.Watch | link.Feed):
-            if handle := self.flock.by_slot.get(message.slot):
-                self.flock.tell(handle, message)
-            elif isinstance(message, link.Feed):
-                self.send(link.Answer(message.request, error=CLOSED))
 
     def _bind(self, message: link.Bind) -> None:
         if message.leases[0].id in self._bound:
@@ -164,10 +165,12 @@ class Agent:
         if slot in self._stalled:
             self.send(link.Settled(self._stalled.pop(slot), slot, problem=problem))
 
-    async def _answer(self, request: link.Read | link.DeleteVolume) -> None:
+    async def _answer(self, request: link.Read | link.Collect | link.DeleteVolume) -> None:
         deliver, root = self._deliver, str(self._root)
         if isinstance(request, link.Read):
             answer = await files.read_output(root, self.flock.template, request)
+        elif isinstance(request, link.Collect):
+            answer = await asyncio.to_thread(replies.answer_from_file, root, request)
         else:
             answer = await asyncio.to_thread(files.delete_volume, root, request)
         if deliver is self._deliver:

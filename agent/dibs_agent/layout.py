@@ -4,7 +4,7 @@ identity.json               the node's name, and whose journal this is
 shepherds/NAME/birth.json   written before the shepherd or its cgroups exist
 shepherds/NAME/socket
 shepherds/NAME/0, 1, ...    the segments of its journal
-logs/THOUSAND/JOB.POSITION.ATTEMPT[.err]
+logs/THOUSAND/JOB.POSITION.ATTEMPT[.err|.replies]
 """
 
 from msgspec import Struct
@@ -24,3 +24,7 @@ class Birth(Struct):
 
 def log_path(root: str, job: int, position: int, attempt: int, stderr: bool) -> str:
     return f"{root}/logs/{job // 1000}/{job}.{position}.{attempt}{'.err' * stderr}"
+
+
+def replies_path(root: str, job: int, position: int, attempt: int) -> str:
+    return f"{log_path(root, job, position, attempt, False)}.replies"

@@ -13,6 +13,8 @@ DibsError
     StoreFailure    the change could not be saved, so it was not made
     Unreachable     the cluster, or the node that is needed, does not answer
     WaitTimeout     the jobs did not end in the time given
+    CallFailed      an Executor's call has no result, and raised nothing that can be passed on
+        OutOfMemory     its worker was killed for its use of memory
 """
 
 
@@ -67,6 +69,17 @@ class Unreachable(DibsError):
 
 
 class WaitTimeout(DibsError, TimeoutError):
+    pass
+
+
+class CallFailed(DibsError):
+    def __init__(self, message: str, reason: str = "", task: str = "") -> None:
+        """`reason` is as for a job, such as "timeout". `task` is the worker's id, for `dibs logs`."""
+        super().__init__(message)
+        self.reason, self.task = reason, task
+
+
+class OutOfMemory(CallFailed, MemoryError):
     pass
 
 

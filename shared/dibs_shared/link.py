@@ -8,13 +8,14 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Raw, Struct
 
-LINK_VERSION = 2
+LINK_VERSION = 3
 MAX_MESSAGE_BYTES = 32 << 20
 # A shepherd gives back what it has not started by then, so a lease never holds work up for longer.
 LEASE_SECONDS = 0.3
 # Below the ports that Linux hands out by itself.
 GANG_PORTS = range(20_000, 32_000)
 USAGE_SECONDS = 3
+REPLIES_HANDLE = 3  # An Executor's worker reads its calls from standard input, and replies here.
 
 # What an agent says is bounded, so that nothing it says can overflow the core's columns or the store's.
 Id = Annotated[int, Meta(ge=0, le=1 << 62)]
@@ -317,10 +318,24 @@ class Feed(Message):
     window: tuple[int, int] | None = None
 
 
+class Collect(Message):
+    """The replies of an Executor's worker from this offset on. While it runs, the answer waits until there are some."""
+
+    request: int
+    job: int
+    position: int
+    attempt: int
+    offset: int
+    length: int
+    slot: int | None = None  # None once it has ended.
+    lease: int = 0
+
+
 class DeleteVolume(Message):
     request: int
     name: str
     user: str
 
 
-FromCoordinator = Welcome | Terms | Refusal | Acknowledged | Bind | Recall | Evict | Watch | Read | Feed | DeleteVolume
+Question = Read | Feed | Collect | DeleteVolume
+FromCoordinator = Welcome | Terms | Refusal | Acknowledged | Bind | Recall | Evict | Watch | Question

@@ -271,6 +271,7 @@ class JobSpec(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     umask: int = 0o022
     split_stderr: bool = False
     takes_input: bool = False
+    worker: bool = False  # Of an Executor: each attempt gets input, and a pipe for its replies.
     window: tuple[int, int] | None = None  # Rows and columns, if it gets a terminal.
 
     @property
@@ -359,6 +360,8 @@ def _check_together(spec: JobSpec) -> None:
         raise BadInput("A volume is on one node, so all of its gang must be. Drop --per-node and --min-tasks.")
     if spec.window and not (spec.is_single and not spec.output and all(0 <= side < 1 << 16 for side in spec.window)):
         raise BadInput("--pty is for a job of one task, without --output.")
+    if spec.worker and (spec.tasks or spec.window or spec.is_flexible):
+        raise BadInput("An Executor's workers have no gang, terminal, deadline or other cluster.")
     if spec.suspendable and (spec.array or spec.each):
         raise BadInput("--suspendable is for one task or one gang. Drop it: an array is planned whole.")
     if spec.cluster and spec.may_leave and (spec.volume or spec.node):

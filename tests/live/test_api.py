@@ -109,6 +109,6 @@ def test_an_agent_of_another_version_is_told_so(cluster):
     assert "version 999" in asyncio.run(greet()).message
 
 
-def test_the_manuals_python_example_runs(cluster):
-    example = (ROOT / "docs/python.md").read_text().split("```python")[1].split("```")[0]
-    subprocess.run([sys.executable, "-c", example], env=cluster.env, check=True)
+def test_the_manuals_python_examples_run(cluster):
+    for part in (ROOT / "docs/python.md").read_text().split("```python")[1:]:
+        subprocess.run([sys.executable, "-c", part.split("```")[0]], env=cluster.env, check=True)

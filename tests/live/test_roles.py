@@ -24,6 +24,7 @@ USERS, ADMINS = OWNER | {"other", "other, local"}, OWNER - {"owner", "owner, loc
 STRANGERS = {"no token", "forged", "revoked", "expired"}
 EVERYONE = USERS | STRANGERS | {"join token", "node"}
 JOB, IDS = {"jobs": [{"command": ["true"], "hold": True}]}, {"ids": ["{id}"]}
+MARK = {"job": "{number}", "position": 0, "attempt": 1, "offset": 0}
 
 # Who gets past the guard. Job {id} is the owner's, and has ended.
 TABLE = [
@@ -44,6 +45,9 @@ TABLE = [
     ("POST", "/v1/jobs/{id}/output", {}, OWNER),
     ("POST", "/v1/jobs/{id}/input", {"offset": 0, "data": ""}, OWNER),
     ("POST", "/v1/jobs/{id}/exec", {"spec": {"command": ["true"]}}, OWNER),
+    ("POST", "/v1/workers/send", {"parcels": [MARK | {"data": "AA=="}]}, OWNER),
+    ("POST", "/v1/workers/collect", {"marks": [MARK | {"attempt": 9}]}, OWNER),
+    ("POST", "/v1/workers/dismiss", IDS, OWNER),
     ("POST", "/v1/volumes/{name}/create", {}, USERS),
     ("POST", "/v1/volumes/{name}/delete", {}, USERS),
     ("POST", "/v1/volumes/{name}/delete", {"options": {"user": "ann"}}, OWNER),
@@ -90,7 +94,8 @@ def callers(shared_site):
 
     def call(who, method, path, body):
         path, body = (
-            text.replace("{id}", str(job.id)) for text in (path, json.dumps(body) if body is not None else "")
+            text.replace("{id}", str(job.id)).replace('"{number}"', str(job.id))
+            for text in (path, json.dumps(body) if body is not None else "")
         )
         with closing(http.client.HTTPSConnection(site.address, context=unverified())) as connection:
             if who in local:

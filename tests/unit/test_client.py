@@ -6,7 +6,7 @@ import pytest
 import dibs
 
 
-@pytest.mark.parametrize("module", ["dibs", "dibs.cli.submitting", "dibs.cli.watching"])
+@pytest.mark.parametrize("module", ["dibs", "dibs.executor.pool", "dibs.cli.submitting", "dibs.cli.watching"])
 def test_the_client_loads_nothing_heavy(module):
     script = f"import sys, {module}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout

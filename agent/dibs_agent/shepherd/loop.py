@@ -17,6 +17,7 @@ from dibs_agent.shepherd.journal import Journal
 from dibs_agent.shepherd.launch import Launch
 from dibs_agent.shepherd.messages import FromShepherd, Status, Sync, ToShepherd
 from dibs_agent.shepherd.namespaces import Namespaces
+from dibs_agent.shepherd.replies import GONE, Replies
 from dibs_agent.shepherd.site import Site
 from dibs_agent.shepherd.task import DURABLE_AFTER_SECONDS, Task
 from dibs_shared import link
@@ -124,6 +125,8 @@ class Shepherd:
             task.spawn()
         for output in task.outputs:
             self._poll.register(output.reader, select.POLLIN)
+        if task.replies:
+            self._poll.register(task.replies.reader, select.POLLIN)
         # Someone is watching a task of `dibs run`, and its input cannot flow until its start is known.
         delay = _REPORT_SECONDS / 10 if self._launch.spec.split_stderr or self._launch.spec.window else _REPORT_SECONDS
         self._report_at = min(self._report_at, task.started_at + delay)
@@ -135,6 +138,11 @@ class Shepherd:
             self._unwatch_input(task)
             task.input.close()
             self._pump_input(task)
+        if task.replies:
+            self._poll.unregister(task.replies.reader)
+            task.replies.close()
+            for answer in task.replies.answers(is_over=True):
+                self._send(answer)
         kills = self._cell.memory_kills()
         ended = task.finish(kills - self._memory_kills)
         self._journal.append(ended)
@@ -175,7 +183,16 @@ class Shepherd:
                     task.stop("disk", output.problem, signal.SIGKILL)
                 self._tell_watcher(task)
                 return
-        self._pump_input(task)
+        if task.replies and task.replies.reader == handle:
+            task.replies.pump()
+            self._pass_on(task.replies)
+        else:
+            self._pump_input(task)
+
+    def _pass_on(self, replies: Replies) -> None:
+        for answer in replies.answers():
+            self._send(answer)
+        self._poll.modify(replies.reader, select.POLLIN * replies.has_room)
 
     def _tell_watcher(self, task: Task) -> None:
         if self._watch and task.written > self._watch.seen:
@@ -242,6 +259,12 @@ class Shepherd:
                 self._pump_input(task)
             else:
                 self._send(link.Answer(message.request, error=CLOSED))
+        elif isinstance(message, link.Collect):
+            if task and task.replies and (task.launch.lease.id, task.position) == (message.lease, message.position):
+                task.replies.ask(message)
+                self._pass_on(task.replies)
+            else:
+                self._send(link.Answer(message.request, error=GONE))
         else:
             self._retiring = True
 

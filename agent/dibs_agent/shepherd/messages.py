@@ -35,5 +35,5 @@ class Status(link.Message):
     started_at: float = 0
 
 
-ToShepherd = link.Bind | link.Recall | link.Evict | link.Watch | link.Feed | Sync | Retire
+ToShepherd = link.Bind | link.Recall | link.Evict | link.Watch | link.Feed | link.Collect | Sync | Retire
 FromShepherd = Status | link.Answer | link.Grew

@@ -14,15 +14,16 @@ from msgspec import json
 
 from dibs_agent.cells import AffinityCell
 from dibs_agent.cells.base import descendants, read, send_signal, write
-from dibs_agent.layout import log_path
+from dibs_agent.layout import log_path, replies_path
 from dibs_agent.shepherd.input import Input
 from dibs_agent.shepherd.launch import Launch, explain_spawn_failure
 from dibs_agent.shepherd.namespaces import Namespaces
 from dibs_agent.shepherd.output import Output, open_for_append
+from dibs_agent.shepherd.replies import Replies
 from dibs_agent.shepherd.rights import OWN, rights_of
 from dibs_agent.shepherd.site import Site
 from dibs_agent.shepherd.space import Space
-from dibs_shared.link import Cause, Ended, Evict
+from dibs_shared.link import REPLIES_HANDLE, Cause, Ended, Evict
 from dibs_shared.spec import parse_signal
 from dibs_shared.text import printable, to_bytes
 from dibs_shared.units import format_duration, format_size, parse_duration
@@ -49,6 +50,7 @@ class Task:
         self.started_at = time.monotonic()
         self.outputs: list[Output] = []
         self.input: Input | None = None
+        self.replies: Replies | None = None
         self.output_offset = 0
         self.finished = False
         self._pid = 0
@@ -141,12 +143,15 @@ class Task:
             (os.POSIX_SPAWN_DUP2, self.outputs[0].writer, 1),
             (os.POSIX_SPAWN_DUP2, self.outputs[-1].writer, 2),
         ]
-        if launch.spec.takes_input and launch.lease.attempt == 1:
+        if launch.spec.worker or (launch.spec.takes_input and launch.lease.attempt == 1):
             with self._rights.for_files():
                 self.input = Input(self._terminal)
             actions.append((os.POSIX_SPAWN_DUP2, self.input.reader, 0))
         if self._terminal:  # Opened by name, in the new session, it becomes the controlling terminal.
             actions.append((os.POSIX_SPAWN_OPEN, 0, os.ttyname(self._terminal[1]), os.O_RDWR, 0))
+        if launch.spec.worker:
+            self.replies = Replies(replies_path(self._site.root, launch.lease.job, self.position, launch.lease.attempt))
+            actions.append((os.POSIX_SPAWN_DUP2, self.replies.writer, REPLIES_HANDLE))
         if b"/" not in arguments[0]:
             os.putenv(b"PATH", launch.variables.get(b"PATH", os.defpath))  # It searches the caller's.
         try:

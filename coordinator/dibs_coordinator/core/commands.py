@@ -4,6 +4,7 @@ from dibs_coordinator.core import endings, queue_rules, slots, volumes
 from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.events import (
     Cancelled,
+    Dismissed,
     Held,
     Paused,
     PolicyChanged,
@@ -48,6 +49,12 @@ def on_cancelled(cluster: Cluster, event: Cancelled) -> None:
             _cancel_waiting_task(cluster, job, span, event.position)
         else:
             doom(cluster, span, event.position, "cancel")
+    endings.settle(cluster, job)
+
+
+def on_dismissed(cluster: Cluster, event: Dismissed) -> None:
+    job = cluster.jobs[event.job]
+    endings.end_waiting(cluster, job, State.SUCCEEDED)
     endings.settle(cluster, job)
 
 

@@ -22,6 +22,12 @@ class Cancelled(Event):
     position: int | None = None
 
 
+class Dismissed(Event):
+    """Its waiting tasks are not needed, and end without failing it."""
+
+    job: int
+
+
 class Held(Event):
     job: int
     held: bool

@@ -24,6 +24,7 @@ _STEPS_PER_ROUND = 100
 HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], None]] = {
     events.Submitted: commands.on_submitted,
     events.Cancelled: commands.on_cancelled,
+    events.Dismissed: commands.on_dismissed,
     events.Held: commands.on_held,
     events.Requeued: commands.on_requeued,
     events.Updated: commands.on_updated,

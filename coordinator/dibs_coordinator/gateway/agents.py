@@ -43,7 +43,7 @@ class Agents:
         for session in self.coordinator.links.values():
             self.coordinator.send_after_commit(session, terms)  # Behind any welcome that is due.
 
-    async def ask(self, node: str, question: Callable[[int], link.Read | link.Feed | link.DeleteVolume]) -> link.Answer:
+    async def ask(self, node: str, question: Callable[[int], link.Question]) -> link.Answer:
         session = self.link_to(node)
         if session is None:
             raise _silent(node)

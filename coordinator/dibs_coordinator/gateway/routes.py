@@ -11,6 +11,7 @@ from dibs_coordinator.gateway.gateways import Gateways
 from dibs_coordinator.gateway.guard import Role, Route
 from dibs_coordinator.gateway.queries import Queries
 from dibs_coordinator.gateway.streams import Streams
+from dibs_coordinator.gateway.workers import Workers
 from dibs_coordinator.service import administration, operations, tokens
 from dibs_coordinator.service.dispatcher import Dispatcher
 from dibs_shared import api
@@ -42,6 +43,11 @@ def routes(agents: Agents, entrance: Entrance, gateways: Gateways, dispatcher: D
     yield Route("POST", "/v1/jobs/{id}/exec", Role.OWNER, change.exec_in)
     yield Route("GET", "/v1/tasks", Role.USER, show.tasks)
     yield Route("GET", "/v1/history", Role.USER, show.history)
+
+    workers = Workers(coordinator, agents)
+    yield Route("POST", "/v1/workers/send", Role.USER, workers.send)
+    yield Route("POST", "/v1/workers/collect", Role.USER, workers.collect)
+    yield Route("POST", "/v1/workers/dismiss", Role.USER, change.by(operations.dismiss, api.Selection))
 
     yield Route("GET", "/v1/volumes", Role.USER, show.volumes)
     yield Route("POST", "/v1/volumes/{name}/create", Role.USER, change.create_volume)

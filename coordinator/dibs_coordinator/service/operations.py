@@ -11,7 +11,7 @@ from msgspec import msgpack, structs
 
 from dibs_coordinator.core import why
 from dibs_coordinator.core.admission import Admitter
-from dibs_coordinator.core.events import Cancelled, Held, Paused, Requeued, Submitted, Updated
+from dibs_coordinator.core.events import Cancelled, Dismissed, Held, Paused, Requeued, Submitted, Updated
 from dibs_coordinator.core.model import Ask, Job, Shape, Where
 from dibs_coordinator.core.queue_rules import open_queue
 from dibs_coordinator.planner.model import Flexible
@@ -266,6 +266,17 @@ def cancel(coordinator: Coordinator, caller: Caller, request: api.Selection) -> 
             coordinator.apply(Cancelled(id, position))
     strays.stop(coordinator, {id for id, position in targets if position is None})
     return unknown + list(dict.fromkeys(id for id, _ in targets))
+
+
+def dismiss(coordinator: Coordinator, caller: Caller, request: api.Selection) -> list[int]:
+    """Ends the workers of an Executor that have yet to start."""
+    ids = [job.id for job, _ in _select(coordinator, caller, request) if job.id in coordinator.cluster.waiting]
+    for id in ids:
+        if not spec_of(coordinator, id).worker:
+            raise Conflict(f"Job {id} is not an Executor's. `dibs cancel` ends it.")
+    for id in dict.fromkeys(ids):
+        coordinator.apply(Dismissed(id))
+    return ids
 
 
 def hold(coordinator: Coordinator, caller: Caller, request: api.Selection) -> list[int]:

@@ -27,7 +27,7 @@ _SETTINGS = {
 }
 
 
-def start(folder: Path) -> None:
+def start(folder: Path, cpus: int = 0) -> None:
     """Starts a one-machine Ray whose files are all in `folder`, which is emptied first."""
     assert "ray" not in sys.modules, "Ray reads its settings when it is imported"
     shutil.rmtree(folder, ignore_errors=True)
@@ -41,7 +41,7 @@ def start(folder: Path) -> None:
     ray.init(
         address="local",
         include_dashboard=False,
-        num_cpus=0,
+        num_cpus=cpus,
         num_gpus=0,
         object_store_memory=80 << 20,
         log_to_driver=False,

@@ -1,0 +1,1 @@
+"""`dibs.Executor`, and the workers that run its calls."""
