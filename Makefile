@@ -26,6 +26,7 @@ bench: $(VENV)/ready
 	$(BIN)/python benchmarks/launch.py
 	$(BIN)/python benchmarks/placement.py
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/scripting.py
 
 faults: $(VENV)/ready
 	$(BIN)/python -m tests.faults 0 10000

@@ -164,7 +164,7 @@ QUIET = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1)]
 ENV = os.environ
 
 
-def main():
+def on_loopback():
     if "BENCH_UID" not in os.environ:
         # HyperQueue and Slurm listen on every address, so all runs where there is only loopback.
         unshare = ["unshare", "--net", *["--map-root-user"] * (os.geteuid() != 0)]
@@ -173,6 +173,10 @@ def main():
     run("ip", "link", "set", "lo", "up")
     run("ip", "address", "add", "127.0.0.2/8", "dev", "lo")  # Slurm's resolver wants a second address.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+
+
+def main():
+    on_loopback()
     with tempfile.TemporaryDirectory(dir="/var/tmp") as tempfile.tempdir, ExitStack() as stack:
         os.chmod(tempfile.tempdir, 0o755)
 

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -12,11 +12,11 @@ from dibs import context, finding
 from dibs.transport import Transport
 from dibs_shared import api
 from dibs_shared.errors import BadInput, WaitTimeout
-from dibs_shared.options import check_word, read_count, read_duration
+from dibs_shared.options import check_word, read_count, read_duration, read_several
 from dibs_shared.spec import OPTIONS, JobSpec, make_spec, parse_volume
 
 if TYPE_CHECKING:
-    from dibs_shared import carbon  # Each command that does not need it starts sooner.
+    from dibs_shared import carbon, usage  # Each command that does not need them starts sooner.
 
 _PROGRESS_SECONDS = 0.2
 
@@ -168,8 +168,7 @@ class Client:
             return api.JobPage(found.jobs, len(found.jobs))
         while True:
             size = api.MAX_PAGE if limit is None else min(api.MAX_PAGE, limit - len(found.jobs))
-            fields = {**filters, "limit": size, "after": found.jobs[-1].id if found.jobs else None}
-            query = "&".join(f"{key}={_quote(value)}" for key, value in fields.items() if value is not None)
+            query = _query({**filters, "limit": size, "after": found.jobs[-1].id if found.jobs else None})
             page = self._call("GET", f"/v1/jobs?{query}", api.JobPage)
             found = api.JobPage(found.jobs + page.jobs, page.total)
             if len(page.jobs) < size or len(found.jobs) == limit:
@@ -247,6 +246,25 @@ class Client:
         while page.after is not None:
             page = self._call("GET", f"/v1/history?after={page.after}", api.History)
             yield from page.jobs
+
+    def usage(
+        self,
+        by: str | Sequence[str] = ("user", "queue"),
+        *,
+        since: str | date | None = None,
+        until: str | date | None = None,
+        user: str | None = None,
+        queue: str | None = None,
+    ) -> "usage.UsageReport":
+        """What `dibs usage` prints. `by` takes `user`, `queue`, and one of `day`, `week`, `month` and `year`."""
+        from dibs_shared import usage
+
+        for name in (names := read_several(by)):
+            if name not in usage.GROUPINGS:
+                raise BadInput(f"--by: {name!r} is not known. Choose from: {', '.join(usage.GROUPINGS)}.")
+        days = {key: f"{day:%F}" if isinstance(day, date) else day for key, day in (("since", since), ("until", until))}
+        query = _query({"by": ",".join(names), "user": user, "queue": queue, **days})
+        return self._call("GET", f"/v1/usage?{query}", usage.UsageReport)
 
     def running_tasks(self) -> list[api.RunningTask]:
         return self._call("GET", "/v1/tasks", list[api.RunningTask])
@@ -396,6 +414,10 @@ def _name(job: Id) -> int | str:
 
 def _names(jobs: Ids) -> list[int | str]:
     return [_name(job) for job in (jobs if isinstance(jobs, Iterable) and not isinstance(jobs, str) else [jobs])]
+
+
+def _query(fields: Mapping[str, object]) -> str:
+    return "&".join(f"{key}={_quote(value)}" for key, value in fields.items() if value is not None)
 
 
 def _quote(value: object) -> str:

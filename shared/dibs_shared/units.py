@@ -69,6 +69,11 @@ def format_duration(seconds: float) -> str:
     return "".join(parts[:2])
 
 
+def format_figure(figure: float) -> str:
+    """Three digits, or all that come before the point."""
+    return f"{figure:,.0f}" if figure >= 99.95 else f"{float(f'{figure:.3g}'):.9f}".rstrip("0").rstrip(".")
+
+
 def count_of(count: float, noun: str) -> str:
     return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"
 

@@ -32,7 +32,7 @@ TABLE = [
     *(("GET", f"/v1/{path}", None, USERS) for path in ("me", "jobs", "jobs/{id}", "jobs/{id}/why", "tasks", "history")),
     *(
         ("GET", f"/v1/{path}", None, USERS)
-        for path in ("volumes", "nodes", "nodes/{name}", "queues", "policy", "tokens", "clusters", "plan")
+        for path in ("volumes", "nodes", "nodes/{name}", "queues", "policy", "tokens", "clusters", "plan", "usage")
     ),
     ("POST", "/v1/jobs", JOB, USERS - {"root, local"}),
     ("POST", "/v1/jobs/dry-run", JOB, USERS - {"root, local"}),

@@ -47,6 +47,19 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     print("\n".join(map(line, (header, *cells))))
 
 
+def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    import csv
+
+    csv.writer(sys.stdout, lineterminator="\n").writerows([header, *(map(_csv_cell, row) for row in rows)])
+
+
+def _csv_cell(value: object) -> object:
+    """A spreadsheet runs text that begins like a formula, unless a quote comes first."""
+    if isinstance(value, str):
+        return "'" * (text := printable(value)).lstrip().startswith(tuple("=+-@")) + text
+    return f"{value:.10g}" if isinstance(value, float) else value
+
+
 def print_fields(fields: dict[str, object]) -> None:
     given = {name: value for name, value in fields.items() if value not in (None, "")}
     width = max(map(len, given))

@@ -17,6 +17,7 @@ COMMANDS = {
     "changing": ("cancel", "hold", "release", "requeue", "update"),
     "admin": ("queue", "node", "policy"),
     "machine": ("top", "volume", "doctor"),
+    "accounting": ("usage",),
     "carbon": ("cluster", "plan"),
     "simulating": ("simulate",),
     "personal": ("up", "down"),

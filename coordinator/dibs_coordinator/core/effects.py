@@ -1,6 +1,6 @@
 """What the core asks its caller to do: first save the changes, then send the commands."""
 
-from dibs_coordinator.core.model import Attempt, Finished, Job, Node, PastUse, Slot, Span, Volume
+from dibs_coordinator.core.model import Ask, Attempt, Finished, Job, Node, PastUse, Slot, Span, Volume
 from dibs_shared.link import Evict, Recall
 from dibs_shared.settings import Policy, QueueSpec
 
@@ -16,6 +16,7 @@ class Effects:
         self.past_use: list[PastUse] = []
         self.policy: Policy | None = None
         self.attempts: list[Attempt] = []
+        self.asks: list[Ask] = []  # What each of those attempts held.
         self.never_ran: list[Finished] = []
         self.regrouped: dict[int, int] = {}  # Gangs that start again, and with which attempt.
 

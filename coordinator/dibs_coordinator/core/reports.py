@@ -146,6 +146,7 @@ def _end_first(cluster: Cluster, lease: Span, report: Ended) -> None:
         stderr_bytes=report.stderr_bytes,
     )
     cluster.effects.attempts.append(attempt)
+    cluster.effects.asks.append(cluster.slot_of(lease).slot.ask)
     if job.ask.shape.volumes and reason != "start-failed":
         volumes.note_use(cluster, job.ask)
     if again and reason == "oom" and job.retry_mem > job.ask.shape.mem:

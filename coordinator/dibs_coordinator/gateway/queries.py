@@ -11,19 +11,20 @@ from aiohttp import web
 from dibs_coordinator.gateway import elsewhere, overview
 from dibs_coordinator.gateway.http import Call
 from dibs_coordinator.gateway.views import Views
-from dibs_coordinator.service import administration, operations
+from dibs_coordinator.service import accounting, administration, operations
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.operations import Target, find
 from dibs_shared import VERSION, api
 from dibs_shared.errors import BadInput
+from dibs_shared.usage import UsageQuery
 
 Query = TypeVar("Query")
 
 
 def _query(call: Call, kind: type[Query]) -> Query:
     query: dict[str, Any] = dict(call.request.query)
-    if "ids" in query:
-        query["ids"] = query["ids"].split(",")
+    for name in query.keys() & {"ids", "by"}:
+        query[name] = query[name].split(",")
     try:
         return msgspec.convert(query, kind, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
@@ -64,6 +65,9 @@ class Queries:
 
     async def history(self, call: Call) -> web.Response:
         return call.reply(Views(self._coordinator).past(_query(call, api.Page)))
+
+    async def usage(self, call: Call) -> web.Response:
+        return call.reply(accounting.report(self._coordinator, _query(call, UsageQuery)))
 
     async def dry_run(self, call: Call) -> web.Response:
         return call.reply(operations.dry_run(self._coordinator, call.caller, await call.read(api.Submission)))

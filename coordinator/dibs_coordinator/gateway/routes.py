@@ -43,6 +43,7 @@ def routes(agents: Agents, entrance: Entrance, gateways: Gateways, dispatcher: D
     yield Route("POST", "/v1/jobs/{id}/exec", Role.OWNER, change.exec_in)
     yield Route("GET", "/v1/tasks", Role.USER, show.tasks)
     yield Route("GET", "/v1/history", Role.USER, show.history)
+    yield Route("GET", "/v1/usage", Role.USER, show.usage)
 
     workers = Workers(coordinator, agents)
     yield Route("POST", "/v1/workers/send", Role.USER, workers.send)

@@ -16,7 +16,7 @@ from dibs_coordinator.gateway.gateways import Gateways
 from dibs_coordinator.gateway.guard import Guard
 from dibs_coordinator.gateway.http import answer_errors
 from dibs_coordinator.gateway.routes import routes
-from dibs_coordinator.service import retention
+from dibs_coordinator.service import accounting, retention
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.dispatcher import Dispatcher, RunTask
 from dibs_coordinator.service.store import STORE_NAME, Store
@@ -47,7 +47,12 @@ async def serve(
     await listeners.add(_bind(own_socket, 0o600))
     if start_gateways and entrance.door and settings.listen:
         start_gateways(entrance.door, gateways.secret)
-    await asyncio.gather(retention.keep_tidy(coordinator), dispatcher.run(), dispatcher.keep_forecasts())
+    await asyncio.gather(
+        retention.keep_tidy(coordinator),
+        accounting.keep_accounts(coordinator),
+        dispatcher.run(),
+        dispatcher.keep_forecasts(),
+    )
 
 
 def _bind(path: Path, mode: int) -> socket.socket:

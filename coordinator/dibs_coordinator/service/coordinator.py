@@ -21,6 +21,7 @@ from dibs_coordinator.planner.model import Flexible, Step
 from dibs_coordinator.service.access import Access
 from dibs_coordinator.service.book import Book
 from dibs_coordinator.service.history import History
+from dibs_coordinator.service.ledger import Ledger
 from dibs_coordinator.service.store import Store
 from dibs_shared.carbon import Load
 from dibs_shared.errors import DibsError, NotFound
@@ -74,6 +75,7 @@ class Coordinator:
         cluster.node_timeout = parse_duration(timeout) if timeout else NEVER
         restore(cluster, self.store.load(), time.time())
         self.book = Book(self.store)
+        self.ledger = Ledger(self.store, self.book)
         return cluster
 
     def job(self, id: int) -> Job:
@@ -125,6 +127,7 @@ class Coordinator:
         try:
             effects = scheduler.decide(self.cluster, time.time())
             self.store.save(effects)
+            self.ledger.record(effects)
             environments: dict[int, Raw] = {}
             binds = [(slot.node, self._bind(slot, leases, environments)) for slot, leases in effects.binds.values()]
             self.store.commit()

@@ -21,7 +21,7 @@ async def keep_tidy(coordinator: Coordinator) -> None:
         try:
             with coordinator.changing():
                 coordinator.store.forget_replies(time.time() - REPLY_KEPT_SECONDS)
-            if kept:
+            if kept and not coordinator.ledger.last_uncounted:
                 await prune(coordinator, time.time() - seconds)
         except DibsError:
             pass  # It has been logged, and the next round does the rest.

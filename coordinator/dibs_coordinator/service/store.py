@@ -63,6 +63,19 @@ MIGRATIONS = [
         user TEXT, key TEXT, job INTEGER, refusal TEXT, serial INTEGER, requeues INTEGER, PRIMARY KEY (user, key)
     ) WITHOUT ROWID;
     """,
+    """
+    CREATE TABLE usage (
+        monthly INTEGER, day TEXT, user TEXT, queue TEXT, jobs REAL, tasks REAL,
+        cpus REAL, cpus_measured REAL, cpus_busy REAL, cpus_used REAL, cpus_failed REAL,
+        mem REAL, mem_measured REAL, mem_busy REAL, gpus REAL, gpus_measured REAL, gpus_busy REAL, gpus_failed REAL,
+        kwh REAL, kwh_priced REAL, grams REAL, PRIMARY KEY (monthly, day, user, queue)
+    ) WITHOUT ROWID;
+    CREATE TABLE worst_tasks (
+        user TEXT, queue TEXT, kind TEXT, day TEXT, weight REAL, job INTEGER, name TEXT, asked REAL, used REAL,
+        PRIMARY KEY (user, queue, kind, day)
+    ) WITHOUT ROWID;
+    INSERT INTO meta SELECT 'last_uncounted_job', max(id) FROM jobs;
+    """,
 ]
 STORE_NAME = "store.db"
 # Each opening takes its own block of span and slot ids, so none is used twice and no counter is saved.
