@@ -18,7 +18,7 @@ Sink = Callable[[bytes | bytearray], object]
 
 class Connection:
     def __init__(self, sock: socket.socket) -> None:
-        self.pid, self._socket, self._headers = os.getpid(), sock, _HEADERS
+        self.pid, self.socket, self._headers = os.getpid(), sock, _HEADERS
 
     @classmethod
     def local(cls, path: str, owner: int | None) -> Self:
@@ -55,13 +55,13 @@ class Connection:
         self, method: str, target: str, body: bytes, key: str, timeout: float, sink: Sink | None = None
     ) -> tuple[int, bytearray]:
         """With `sink`, the body of a good reply goes there, piece by piece."""
-        self._socket.settimeout(timeout)
+        self.socket.settimeout(timeout)
         head = (
             f"{method} {target} HTTP/1.1\r\n{self._headers}Content-Type: application/msgpack\r\n"
             f"Idempotency-Key: {key}\r\nContent-Length: {len(body)}\r\n\r\n"
         )
         with suppress(BrokenPipeError):  # It may have refused the request at its head, and said why.
-            self._socket.sendall(head.encode() + body)
+            self.socket.sendall(head.encode() + body)
         received = bytearray()
         while (end := received.find(b"\r\n\r\n")) < 0:
             received += self._receive()
@@ -80,11 +80,11 @@ class Connection:
             received += self._receive()
 
     def _receive(self) -> bytes:
-        if data := self._socket.recv(1 << 16):
+        if data := self.socket.recv(1 << 16):
             return data
         raise ConnectionResetError("the coordinator hung up")
 
     def close(self) -> None:
-        self._socket.close()
+        self.socket.close()
 
     __del__ = close

@@ -25,6 +25,7 @@ class Place(NamedTuple):
     variables: dict[str, str] = {}  # So that dibs inside a job finds the same cluster.  # noqa: RUF012
     is_remote: bool = False
     patience: float = 0  # The seconds for which a first connection is tried.
+    token: str | None = None
 
 
 def login_file() -> str:
@@ -95,4 +96,5 @@ def _at(url: str | None, text: str | None, source: str = "") -> Place:
         advice,
         is_remote=True,
         patience=_RESTART_SECONDS,
+        token=str(token),
     )

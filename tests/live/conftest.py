@@ -5,6 +5,7 @@ import pytest
 
 from tests.harness import CPUS
 from tests.live.site import Site
+from tests.live.web import Web
 
 
 @pytest.fixture(scope="session")
@@ -24,3 +25,9 @@ def site(shared_site):
     for path in shared_site.work.iterdir():
         if not path.is_dir():
             path.unlink()
+
+
+@pytest.fixture(scope="session")
+def web(shared_cluster):
+    """It ends with that cluster."""
+    return Web(**shared_cluster.json("web"))

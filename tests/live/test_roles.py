@@ -34,6 +34,13 @@ TABLE = [
         ("GET", f"/v1/{path}", None, USERS)
         for path in ("volumes", "nodes", "nodes/{name}", "queues", "policy", "tokens", "clusters", "plan", "usage")
     ),
+    *(("GET", path, None, EVERYONE) for path in ("/", "/static/{name}")),
+    *(("GET", path, None, USERS) for path in ("/metrics", "/v1/status")),
+    *(
+        ("GET", f"/v1/status/{path}", None, USERS)
+        for path in ("waits", "nodes", "nodes/{name}", "queues", "jobs", "jobs/{id}", "plan")
+    ),
+    ("GET", "/v1/status/jobs/{id}/tail", None, OWNER),
     ("POST", "/v1/jobs", JOB, USERS - {"root, local"}),
     ("POST", "/v1/jobs/dry-run", JOB, USERS - {"root, local"}),
     ("POST", "/v1/jobs/wait", IDS, USERS),
@@ -113,7 +120,9 @@ def callers(shared_site):
 
 
 def test_the_table_has_every_route():
-    assert {(one.method, one.path) for one in routes(Mock(), Mock(), Mock(), Mock())} == {row[:2] for row in TABLE}
+    assert {(one.method, one.path) for one in routes(Mock(), Mock(), Mock(), Mock(), Mock())} == {
+        row[:2] for row in TABLE
+    }
 
 
 @pytest.mark.parametrize("method, path, body, allowed", TABLE, ids=[f"{row[0]} {row[1]}" for row in TABLE])

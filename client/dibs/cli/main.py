@@ -18,6 +18,7 @@ COMMANDS = {
     "admin": ("queue", "node", "policy"),
     "machine": ("top", "volume", "doctor"),
     "accounting": ("usage",),
+    "browsing": ("web",),
     "carbon": ("cluster", "plan"),
     "simulating": ("simulate",),
     "personal": ("up", "down"),

@@ -164,6 +164,9 @@ class Clusters:
 
     async def plan(self, call: Call) -> web.Response:
         await self._dispatcher.settled()
+        return call.reply(self.present_plan())
+
+    def present_plan(self) -> PlanInfo:
         cluster, dispatcher, book = self._coordinator.present(), self._dispatcher, self._coordinator.book
         clusters = [self._info(known, cluster.now, with_forecast=True) for known in book.clusters.values()]
         notes = [f"{one.name}: {one.note}" for one in clusters if one.note]
@@ -191,9 +194,7 @@ class Clusters:
             if (job := cluster.jobs.get(id)) and (record := book.unfinished.get(id)) and record.is_movable
         ]
         jobs.sort(key=lambda job: (job.start_at, job.id))
-        return call.reply(
-            PlanInfo(dispatcher.made_at, cluster.now // SLOT_SECONDS * SLOT_SECONDS, notes, clusters, jobs)
-        )
+        return PlanInfo(dispatcher.made_at, cluster.now // SLOT_SECONDS * SLOT_SECONDS, notes, clusters, jobs)
 
     async def take_orders(self, call: Call) -> web.Response:
         coordinator, orders = self._coordinator, await call.read(carbon.Orders)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.model import Slot
+from dibs_coordinator.core.nodes import Host, Nodes
 from dibs_coordinator.core.queues import Queue, amounts_of
 from dibs_coordinator.core.volumes import exists, users_of
 from dibs_shared.api import GpuInfo, NodeInfo, NumaInfo, QueueInfo, StrayInfo, VolumeInfo
@@ -20,15 +21,19 @@ def _plain(amounts: Mapping[str, float], with_zeros: bool = True) -> dict[str, f
     return {name: plain_amount(name, round(amount)) for name, amount in sorted(amounts.items()) if amount or with_zeros}
 
 
+def node_state(host: Host) -> str:
+    state = (Nodes.refusal(host) or "up").removeprefix("node-")
+    return "draining" if state == "drained" and host.slots else state
+
+
 def node(cluster: Cluster, name: str) -> NodeInfo:
     host = cluster.nodes.hosts[cluster.nodes.rows[name]]
     hardware, settings, usage = host.record.hardware, host.record.settings, host.usage
-    state = (cluster.nodes.refusal(host) or "up").removeprefix("node-")
     slots = [slot for slot in host.slots.values() if slot.deferred is None]
     shapes = [slot.ask.shape for slot in slots]
     return NodeInfo(
         name=name,
-        state="draining" if state == "drained" and host.slots else state,
+        state=node_state(host),
         reason=settings.drained or None,
         enforcement=hardware.enforcement,
         cpus=len(hardware.cpus),

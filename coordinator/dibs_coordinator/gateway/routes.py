@@ -10,6 +10,8 @@ from dibs_coordinator.gateway.entrance import Entrance
 from dibs_coordinator.gateway.gateways import Gateways
 from dibs_coordinator.gateway.guard import Role, Route
 from dibs_coordinator.gateway.queries import Queries
+from dibs_coordinator.gateway.status import assets
+from dibs_coordinator.gateway.status.board import Board
 from dibs_coordinator.gateway.streams import Streams
 from dibs_coordinator.gateway.workers import Workers
 from dibs_coordinator.service import administration, operations, tokens
@@ -17,7 +19,9 @@ from dibs_coordinator.service.dispatcher import Dispatcher
 from dibs_shared import api
 
 
-def routes(agents: Agents, entrance: Entrance, gateways: Gateways, dispatcher: Dispatcher) -> Iterator[Route]:
+def routes(
+    agents: Agents, entrance: Entrance, gateways: Gateways, dispatcher: Dispatcher, board: Board
+) -> Iterator[Route]:
     coordinator = agents.coordinator
     show, change, streams = Queries(coordinator), Changes(coordinator, agents), Streams(coordinator, agents)
     custody, clusters = Custody(coordinator, entrance), Clusters(coordinator, dispatcher)
@@ -71,6 +75,19 @@ def routes(agents: Agents, entrance: Entrance, gateways: Gateways, dispatcher: D
         yield Route("POST", f"/v1/clusters/{{name}}/{verb}", Role.ADMIN, getattr(clusters, verb))
     yield Route("GET", "/v1/plan", Role.USER, clusters.plan)
     yield Route("POST", "/v1/handovers", Role.USER, clusters.take_orders)
+
+    yield Route("GET", "/", Role.ANYONE, assets.serve)
+    yield Route("GET", "/static/{name}", Role.ANYONE, assets.serve)
+    yield Route("GET", "/metrics", Role.USER, board.metrics.serve)
+    yield Route("GET", "/v1/status", Role.USER, board.overview)
+    yield Route("GET", "/v1/status/waits", Role.USER, board.waits)
+    yield Route("GET", "/v1/status/nodes", Role.USER, board.nodes)
+    yield Route("GET", "/v1/status/nodes/{name}", Role.USER, board.node)
+    yield Route("GET", "/v1/status/queues", Role.USER, board.queues)
+    yield Route("GET", "/v1/status/jobs", Role.USER, board.jobs)
+    yield Route("GET", "/v1/status/jobs/{id}", Role.USER, board.job)
+    yield Route("GET", "/v1/status/jobs/{id}/tail", Role.OWNER, board.tail)
+    yield Route("GET", "/v1/status/plan", Role.USER, board.plan)
 
     yield Route("GET", "/v1/tokens", Role.USER, custody.tokens)
     yield Route("POST", "/v1/tokens", Role.USER, custody.create_token)

@@ -16,6 +16,7 @@ from dibs_coordinator.gateway.gateways import Gateways
 from dibs_coordinator.gateway.guard import Guard
 from dibs_coordinator.gateway.http import answer_errors
 from dibs_coordinator.gateway.routes import routes
+from dibs_coordinator.gateway.status.board import Board
 from dibs_coordinator.service import accounting, retention
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.dispatcher import Dispatcher, RunTask
@@ -39,7 +40,8 @@ async def serve(
     agents.own_host = lambda: split_address(entrance.door.address)[0] if entrance.door else "127.0.0.1"
     guard = Guard(coordinator, gateways.is_secret)
     dispatcher = Dispatcher(coordinator, run_task)
-    for route in routes(agents, entrance, gateways, dispatcher):
+    board = Board(agents, entrance, dispatcher)
+    for route in routes(agents, entrance, gateways, dispatcher, board):
         app.router.add_route(route.method, route.path, guard.before(route))
     await entrance.open_if_wanted()
     if settings.socket:
@@ -52,6 +54,7 @@ async def serve(
         accounting.keep_accounts(coordinator),
         dispatcher.run(),
         dispatcher.keep_forecasts(),
+        board.recorder.run(),
     )
 
 

@@ -1,10 +1,12 @@
 """Jobs and tasks as users see them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import msgpack
 from msgspec.structs import asdict, replace
 
+from dibs_coordinator.core.cluster import Occupancy
 from dibs_coordinator.core.model import Attempt, Job, Span
 from dibs_coordinator.core.reasons import Explainer
 from dibs_coordinator.core.why import explain
@@ -165,9 +167,9 @@ class Views:
         idle = cluster.now - cluster.gpus_idle_since[slot] if slot in cluster.gpus_idle_since else None
         return Used(usage.millicpus / 1000, usage.mem, usage.disk, usage.gpu_percent, usage.gpu_mem, idle)
 
-    def running_tasks(self) -> list[RunningTask]:
+    def running_tasks(self, among: Iterable[Occupancy] | None = None) -> list[RunningTask]:
         tasks = []
-        for occupancy in self._cluster.slots.values():
+        for occupancy in self._cluster.slots.values() if among is None else among:
             slot, lease = occupancy.slot, occupancy.first
             if lease.started_at is not None:
                 job, ask = self._cluster.jobs[lease.job], slot.ask

@@ -7,6 +7,7 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from time import perf_counter
 from typing import Protocol
 
 from msgspec import Raw
@@ -20,6 +21,7 @@ from dibs_coordinator.core.restoring import restore
 from dibs_coordinator.planner.model import Flexible, Step
 from dibs_coordinator.service.access import Access
 from dibs_coordinator.service.book import Book
+from dibs_coordinator.service.counters import Counters
 from dibs_coordinator.service.history import History
 from dibs_coordinator.service.ledger import Ledger
 from dibs_coordinator.service.store import Store
@@ -61,7 +63,7 @@ class Coordinator:
     def __init__(self, store: Store, settings: CoordinatorSettings) -> None:
         self.store, self.history, self.settings, self.access = store, History(store), settings, Access(settings)
         self.links: dict[str, Link] = {}
-        self.planning = Planning()
+        self.planning, self.counters = Planning(), Counters()
         self._loop = asyncio.get_running_loop()
         self._commit: asyncio.Future[DibsError | None] | None = None  # Set while a commit is due.
         self._alarm: asyncio.TimerHandle | None = None
@@ -124,8 +126,10 @@ class Coordinator:
         """Runs a round and commits now. Readers call it first, so that they show only what is saved."""
         if self._commit is None:
             return
+        began, is_round = perf_counter(), self.cluster.round_due or time.time() >= self.cluster.wake_at
         try:
             effects = scheduler.decide(self.cluster, time.time())
+            decided = perf_counter()
             self.store.save(effects)
             self.ledger.record(effects)
             environments: dict[int, Raw] = {}
@@ -134,9 +138,11 @@ class Coordinator:
         except Exception as error:
             self._roll_back(error)
             return
+        saved = perf_counter()
         if self.cluster.paused and not self.cluster.slots:
             self.store.empty_log()
         self._perform(effects, binds)
+        self.counters.count(self.cluster, effects, decided - began if is_round else None, saved - decided)
         if self._alarm:
             self._alarm.cancel()
         if self.cluster.round_due:
@@ -177,6 +183,7 @@ class Coordinator:
         self._replies.clear()
 
     def _roll_back(self, error: Exception) -> DibsError:
+        self.counters.failures.inc()
         if isinstance(error, sqlite3.Error):
             failure: DibsError = self.store.failure("write to", error)
             log.error("%s", failure)

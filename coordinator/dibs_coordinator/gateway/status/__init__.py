@@ -1,0 +1,1 @@
+"""The status page, the summaries that it draws, and `/metrics`."""
