@@ -71,7 +71,7 @@ class Loop(asyncio.SelectorEventLoop):
 class Process:
     """In place of a shepherd's `Task`. Its command is how long it runs, and how likely it is to fail."""
 
-    outputs, input, output_offset, disk_used = (), None, 0, 0
+    outputs, input, replies, output_offset, disk_used = (), None, None, 0, 0
 
     def __init__(self, world, launch, position, site):
         self.world, self.launch, self.position, self.node, self.cell = world, launch, position, site.node, site.cell
