@@ -215,3 +215,12 @@ def test_best_effort_work_leaves_a_guarantee_free(story):
         jobs: [{name: E, best_effort: true, cpus: 1, array: 1-8}, {name: A, at: 1m, queue: qa, cpus: 4, no_preempt: true}]
     """)
     assert (run.bound["E"], run.starts["A"]) == (4, 60)
+
+
+def test_a_job_that_has_aged_past_a_higher_priority_keeps_its_start(story):
+    text = """
+        nodes: [{cpus: 1}]
+        jobs: [{name: urgent, priority: 1, array: 1-99, runs: 5h}, {name: low, runs: 2h}, {at: 76h, runs: 1m}]
+    """
+    run = story(text, until="4d")
+    assert run.starts["low"] == 75 * 3600 and not run.of("evict")

@@ -135,7 +135,7 @@ def test_backfill_keeps_the_targets_promise(seed, tmp_path):
     assert all(run.starts[name] <= by for name, by in promised.items())
 
 
-@pytest.mark.parametrize("seed", SEEDS[:15])
+@pytest.mark.parametrize("seed", [*SEEDS[:15], 78, 250, 820])
 def test_every_job_that_fits_finishes_under_steady_competing_load(seed, tmp_path):
     cluster, jobs, _ = random_story(tmp_path / "s", seed, queues="ac", evicting=False)
     load = [
@@ -143,7 +143,10 @@ def test_every_job_that_fits_finishes_under_steady_competing_load(seed, tmp_path
         for queue, minutes in (("b", 170), ("c", 230))
     ]
     run = Story(tmp_path / "s", json.dumps(cluster | {"jobs": load + jobs[:6]}), seed)
-    run.run(until=30 * 86400)
+    for day in range(1, 31):
+        run.run(until=day * 86400)
+        if len(run.cluster.jobs) == len(load):
+            break
     assert [job.name for job in run.cluster.jobs.values()] == ["load-b", "load-c"]
 
 

@@ -39,6 +39,11 @@ class Line:
         return self.heap[0]
 
     @property
+    def is_due(self) -> bool:
+        """Whether one start leaves its queue within what it is due."""
+        return not self.queue.deserved or self.queue.within_deserved(self.shape.amounts)[0] >= self.least
+
+    @property
     def is_oversize(self) -> bool:
         """Bigger, all by itself, than what its queue is due."""
         deserved, amounts = self.queue.deserved, self.queue.counted(self.shape.amounts)

@@ -73,11 +73,9 @@ class Round:
         """Without a plan, it leaves the trial as it was."""
         most, targets = PLENTY, self.targets
         if due_only:
-            most, resource = line.queue.within_deserved(line.shape.amounts)
+            most = self.turns.call_on_due(line)
             if most < line.least:
                 passed.add(line)
-                if targets.is_unstarted(line) and not line.is_oversize:
-                    self.turns.first_call.add((line.queue, resource))
                 return None
         outcome = self.plan(trial, line, most, evicting)
         if isinstance(outcome, Plan):
@@ -175,11 +173,7 @@ class Round:
 
     def _start(self, line: Line, plan: Plan) -> None:
         cluster, job = self._cluster, self._cluster.jobs[line.heap[0]]
-        immune: tuple[str, ...] = ()
-        if self.targets.has_earned(line):
-            # Else a job that was aged to the front would be evicted at once, each time.
-            is_aged = job.evicted_by and line.since <= cluster.now - cluster.times.age
-            immune = ("reclaim", "priority") if is_aged else ("reclaim",) * line.is_oversize
+        immune = self.targets.immunity(line) if self.targets.has_earned(line) else ()
         for victim in plan.victims:
             # Either changes who is in line, which the order that this round follows cannot take.
             self._is_void |= displace(cluster, victim, line) or victim.whole_gang

@@ -41,35 +41,52 @@ class Targets:
         """After a while, a job may pass what its queue is due; else a big one might never run."""
         return line.since <= self.patient_since and self.is_unstarted(line)
 
+    def immunity(self, line: Line) -> tuple[str, ...]:
+        """For a job that has earned its start. One that was aged to the front would else be evicted each time."""
+        cluster, priorities = self._cluster, self._cluster.lines.priorities
+        job = cluster.jobs[line.head]
+        # Each start resets the line's wait, though it was evicted; so a target's counts from its submission.
+        is_aged = (job.submitted_at if job.is_target else line.since) <= cluster.now - cluster.times.age
+        if is_aged and job.evicted_by:
+            return "reclaim", "priority"
+        is_outranked = any(queue is line.queue and priority > line.ask.priority for queue, priority in priorities)
+        is_borrowing = line.is_oversize or (is_aged and not line.is_due)
+        return ("reclaim",) * is_borrowing + ("priority",) * (is_aged and is_outranked)
+
     def may_be_one(self, line: Line) -> bool:
         if not self._cluster.policy.reserve or line.shape.best_effort or not self.is_unstarted(line):
             return False
-        is_due = not line.queue.deserved or line.queue.within_deserved(line.shape.amounts)[0] >= line.least
-        return (is_due or self.has_earned(line)) and bool(self.pool_of(line))
+        return (line.is_due or self.has_earned(line)) and bool(self.pool_of(line))
 
     def consider(self, line: Line, is_behind: bool, headroom: Headroom | None) -> bool:
         """For a line that was refused, perhaps for an earlier job or at a cap. Returns whether it is now a target."""
         cluster, rivalry = self._cluster, (line.account, line.shape.where, bool(line.shape.milligpus))
         if not self.is_unstarted(line):
             self._outrun.add(rivalry)  # The user's later jobs do not get to reserve against this one.
-        elif line.shape.best_effort or is_behind or not cluster.policy.reserve:
-            pass
-        elif headroom and headroom.queue and self.has_earned(line):
+            return False
+        if line.shape.best_effort or is_behind or not cluster.policy.reserve:
+            return False
+        has_earned = self.has_earned(line)
+        if headroom and headroom.queue and has_earned:
             when_idle = cluster.queues.headroom(line.queue, line.ask, when_idle=cluster.queues.totals)
-            if when_idle.tasks >= line.least and self.pool_of(line):
+            if when_idle.tasks < line.least or not self.pool_of(line):
+                return False
+            # A target keeps its nodes too, or it might lose them and the cap by turns, and never have both.
+            if not (cluster.jobs[line.head].is_target and self.has_place_for(line)):
                 self.at_caps.setdefault((headroom.queue, headroom.resource), line)
-        elif (
-            (self.has_earned(line) or not (self.lines or rivalry in self._outrun))
+                return False
+        elif not (
+            (has_earned or not (self.lines or rivalry in self._outrun))
             and self.has_place_for(line)
             # On a full cluster, others' guarantees are not what holds a job back.
             and (headroom is None or (headroom.guarantees and not placement.has_room(cluster, line)))
             and self.may_be_one(line)
         ):
-            self.add(line)
-            if len(self.lines) == 1 and (kept := cluster.reservations.get(line.heap[0])) and kept.is_current(line):
-                self.reservations[line] = kept
-            return True
-        return False
+            return False
+        self.add(line)
+        if len(self.lines) == 1 and (kept := cluster.reservations.get(line.heap[0])) and kept.is_current(line):
+            self.reservations[line] = kept
+        return True
 
     def pool_of(self, line: Line) -> int:
         """Tells apart the sets of nodes that lines could use if these were empty. 0 if it would not fit then."""

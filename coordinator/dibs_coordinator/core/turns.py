@@ -36,6 +36,8 @@ class Turns:
         for line in (*self._targets.promised(), *aged):
             if line.heap and self._is_worth_a_turn(line):
                 yield line, set(), False
+        for line in self._refused if self._contested else ():
+            self.call_on_due(line)  # Else it would start on borrowed room, and lose that at once.
         for due_only in (True, False) if self._contested else (False,):
             # Leases go by who the target is, even where it has no room.
             if (self._refused or not (cluster.deep or cluster.hungry)) and self._is_full():
@@ -53,6 +55,13 @@ class Turns:
             order = Order(cluster, lambda line: line.shape.best_effort)
             for line in order.lines(root):
                 yield line, order.passed, False
+
+    def call_on_due(self, line: Line) -> int:
+        """How many of its tasks its queue is still due. If too few, it has first call on what comes free."""
+        most, resource = line.queue.within_deserved(line.shape.amounts)
+        if most < line.least and self._targets.is_unstarted(line) and not line.is_oversize:
+            self.first_call.add((line.queue, resource))
+        return most
 
     def _is_full(self) -> bool:
         return self._least_millicpus > self._room.most_millicpus and not (
