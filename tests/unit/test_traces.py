@@ -20,7 +20,7 @@ def row(id, at, runs, given, asked, limit, user=1):
     return f"{id} {at} -1 {runs} {given} -1 -1 {asked} {limit} -1 1 {user} -1 -1 -1 -1 -1 -1"
 
 
-HEADER = "; MaxNodes: 2\n; MaxProcs: 4\n"
+HEADER = "; MaxNodes: 2; id, submit, wait\n; MaxProcs: 4\n"
 KEPT = [row(1, 0, 100, 9, 4, 200), row(2, 10, 500, 2, -1, 300, 2), row(3, 10, 5, -1, 1, 60, -1)]
 DROPPED = [row(4, 20, 0, 1, 1, 60), row(5, 20, 9, 1, 1, -1), row(6, 20, 9, -1, -1, 60), row(7, 20, 9, 5, 5, 60)]
 SWF = HEADER + "\n".join(KEPT + DROPPED) + "\n"
@@ -67,6 +67,8 @@ AS_PEOPLE_SAVE = {
     "utf-16": lambda text: text.encode("utf-16"),
     "gzip": lambda text: gzip.compress(text.encode()),
     "unsorted": unsorted,
+    "sorted with its header": lambda text: "".join(sorted(text.splitlines(keepends=True))),
+    "the command as a title": lambda text: "$ sacct -P -o JobID,User,Submit,Start,End,AllocTRES\n" + text,
 }
 
 

@@ -41,8 +41,10 @@ class _Row(dict[str, str]):
 
 
 def is_header(line: str) -> bool:
-    names = [name.strip(' "').lower() for name in re.split(_SEPARATOR, line.strip())]
-    return len(names) > 2 and not {"jobid", "jobidraw", "submit"}.isdisjoint(names)
+    names = {name.strip(' "').lower() for name in re.split(_SEPARATOR, line.strip())}
+    # A title may quote the command, and a comment in an SWF log may list its fields.
+    is_prose = "sacct " in line or line.lstrip().startswith(";")
+    return len(names) > 2 and not ({"jobid", "jobidraw", "submit"}.isdisjoint(names) or is_prose)
 
 
 class _Header:
@@ -62,6 +64,10 @@ class _Header:
             raise BadInput(f"{error}. Mend the row, or remove it.") from None
         return [cell.strip() for cell in cells]
 
+    def is_like_a_row(self, line: str) -> bool:
+        """A spreadsheet pads a title with empty cells, so only the filled ones count."""
+        return sum(map(bool, self._cells(line))) > max(2, len(self._names) / 2)
+
     def row(self, line: str) -> _Row | None:
         """None for a blank line, a comment, or the header again."""
         names, cells = self._names, self._cells(line)
@@ -78,24 +84,23 @@ class _Header:
 
 
 def read(path: str, lines: list[str]) -> Log:
-    header: _Header | None = None
     jobs: list[LoggedJob] = []
-    unfinished = 0
-    for number, line in enumerate(lines, 1):
-        try:
-            if header is None:
-                header = _Header(line) if is_header(line) else None
-            elif row := header.row(line):
-                if "." in (row.read(str, "jobid", "jobidraw") or ""):
-                    continue  # A step, which runs inside its job's allocation.
-                if row.get("state", "").upper() in _UNFINISHED or row.get("end") == "Unknown":
-                    unfinished += 1
-                else:
-                    jobs.append(_read_job(row, number))
-        except BadInput as error:
-            raise BadInput(f"{path}, line {number}: {error}") from None
-    if not header:
+    unfinished, header_at = 0, next((number for number, line in enumerate(lines, 1) if is_header(line)), 0)
+    if not (number := header_at):
         raise BadInput(f"{path} has no line of column names. {_EXPORT}")
+    try:
+        header = _Header(lines[header_at - 1])
+        for number, line in enumerate(lines, 1):
+            # Above the header is a title; or else rows, if the whole file has been sorted.
+            row = header.row(line) if number > header_at or header.is_like_a_row(line) else None
+            if not row or "." in (row.read(str, "jobid", "jobidraw") or ""):
+                continue  # A step runs inside its job's allocation.
+            if row.get("state", "").upper() in _UNFINISHED or row.get("end") == "Unknown":
+                unfinished += 1
+            else:
+                jobs.append(_read_job(row, number))
+    except BadInput as error:
+        raise BadInput(f"{path}, line {number}: {error}") from None
     first = min((job.at for job in jobs), default=0)
     for job in jobs:
         job.at -= first
