@@ -356,6 +356,8 @@ class QueueInfo(Struct, kw_only=True):
     cap: dict[str, float]
     guarantee: dict[str, float]
     deserved: dict[str, float]  # As set, or else as its weight and the present demand give it.
+    guarantee_as_set: dict[str, float]  # Without its children's.
+    deserved_as_set: dict[str, float]
     used: dict[str, float]
     waiting: dict[str, float]
     share: float  # Its dominant share of the cluster.

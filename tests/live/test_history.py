@@ -2,6 +2,8 @@
 
 import json
 
+from dibs.traces.history import read_history
+
 
 def test_the_clusters_own_jobs_are_replayed_on_its_nodes_or_on_others(fresh, tmp_path):
     client = fresh.up().client
@@ -22,3 +24,10 @@ def test_the_clusters_own_jobs_are_replayed_on_its_nodes_or_on_others(fresh, tmp
     assert (summary["finished"], summary["dropped"]) == (2, 1)
     (tmp_path / "uncapped.yaml").write_text("queues: [{name: small}]")
     assert fresh.json("simulate", "--history", "uncapped.yaml")["max_wait_s"] < summary["max_wait_s"]
+
+    client.create_queue("team")
+    client.create_queue("own", parent="team", deserved="cpus=1", guarantee="cpus=0.5")
+    client.submit(["sleep", "60"])
+    queues = {queue.name: queue for queue in read_history(client, None)[0].queues}
+    assert [float(amounts["cpus"]) for amounts in (queues["own"].deserved, queues["own"].guarantee)] == [1, 0.5]
+    assert queues["default"].deserved is queues["team"].guarantee is None  # Those were worked out, not set.

@@ -64,7 +64,7 @@ def _node(node: api.NodeInfo) -> SimulatedNodes:
 def _queue(queue: api.QueueInfo) -> QueueSpec:
     """Without its limits on who may ask for what: the jobs were let in once."""
     spec = QueueSpec(queue.name, queue.parent or ROOT, queue.weight, queue.priority, reclaimable=queue.reclaimable)
-    spec.cap, spec.guarantee = _amounts(queue.cap), _amounts(queue.guarantee)
+    spec.cap, spec.guarantee, spec.deserved = map(_amounts, (queue.cap, queue.guarantee_as_set, queue.deserved_as_set))
     return spec
 
 

@@ -107,6 +107,8 @@ def _queue(cluster: Cluster, queue: Queue) -> QueueInfo:
         cap=_plain(queue.cap),
         guarantee=_plain(queue.guarantee),
         deserved=_plain(queue.deserved, with_zeros=False) | _plain(queue.explicit),
+        guarantee_as_set=_plain(amounts_of(queue.spec.guarantee)),
+        deserved_as_set=_plain(queue.explicit),
         max_job=_plain(amounts_of(queue.spec.max_job)),
         used=_plain(used, with_zeros=False),
         waiting=_plain(waiting, with_zeros=False),
