@@ -50,6 +50,7 @@ class Cards:
 
     def charge(self, uuids: tuple[str, ...], milligpus: int) -> list[int]:
         """Returns the thousandths that are left on each card."""
-        for uuid in filter(self.free.__contains__, uuids):
-            self.free[uuid] += max(-1000, min(1000, milligpus))
-        return [free for uuid, free in self.free.items() if uuid not in self._barred]
+        free, each = self.free, max(-1000, min(1000, milligpus))
+        for uuid in filter(free.__contains__, uuids):
+            free[uuid] += each
+        return [free[uuid] for uuid in free if uuid not in self._barred] if self._barred else list(free.values())

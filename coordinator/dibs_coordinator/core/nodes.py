@@ -268,7 +268,9 @@ class Nodes:
             self.add_resource(resource)
         have, host = self.capacity if when_empty else self._cells, self.hosts[row]
         counts = [have[resource][row] // amount for resource, amount in shape.node_amounts]
-        if shape.milligpus:
+        if shape.milligpus >= 1000 and not shape.where.gpu_type:
+            counts.append(have["gpus"][row] // shape.milligpus)
+        elif shape.milligpus:
             counts.append(host.cards.count(shape, when_empty))
         if shape.cores or shape.numa == "single":
             cpusets = Cpusets(host.record.hardware) if when_empty else host.cpusets

@@ -4,7 +4,6 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from heapq import heapify, heappop, heapreplace
 from itertools import takewhile
-from typing import Any
 
 from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.lines import Line, place_of
@@ -33,7 +32,7 @@ class Order:
         is_open, wanted = self._is_open, self._wanted
         if queue.children:
             below = [one for one in queue.children if one.children or (one.busy and (not is_open or is_open(one)))]
-            return self._merge([(child, self.lines(child)) for child in below], self._rank_queue)
+            return self.lines(below[0]) if len(below) == 1 else self._of_queues(below)
         users = []
         for account in queue.busy:
             for line in account.lines:
@@ -42,11 +41,13 @@ class Order:
                     break
         if not users:
             return iter(())
-        if len(users) > 1 and ShortFirst.applies(self._cluster, queue):
+        if len(users) == 1:
+            merged = users[0][1]
+        elif ShortFirst.applies(self._cluster, queue):
             rule = ShortFirst(self._cluster, queue, self._in_trial)
             merged = _merged(users, rule.rank, rule.has_lost_its_room)
         else:
-            merged = self._merge(users, self._rank_user)
+            merged = _merged(users, self._rank_user)
         return takewhile(lambda _: is_open(queue), merged) if is_open else merged
 
     def _of_user(self, account: Account, first: Line) -> Stream:
@@ -61,18 +62,32 @@ class Order:
             yield line
             at = bisect_right(lines, before, key=place_of) if before else 0
 
-    def _merge(self, streams: list[tuple[Any, Stream]], rank: Callable[[Any, Line], Rank]) -> Stream:
-        return streams[0][1] if len(streams) == 1 else _merged(streams, rank)
+    def _of_queues(self, queues: list[Queue]) -> Stream:
+        """A queue's users are ranked only once it has come to the front, which in most rounds few do."""
+        heap: list[tuple[Rank, int, Line | None]]
+        heap, streams = sorted((self._rank_queue(queue, 0), number, None) for number, queue in enumerate(queues)), {}
+        while heap:
+            _, number, line = heap[0]
+            if line:
+                yield line
+            else:
+                streams[number] = self.lines(queues[number])
+            if line := next(streams[number], None):
+                heapreplace(heap, (self._rank_queue(queues[number], line.heap[0]), number, line))
+            else:
+                heappop(heap)
 
-    def _rank_queue(self, queue: Queue, line: Line) -> Rank:
-        return -queue.spec.priority, self._standing(queue) / queue.spec.weight, line.heap[0]
+    def _rank_queue(self, queue: Queue, head: int) -> Rank:
+        return -queue.spec.priority, self._standing(queue) / queue.spec.weight, head
 
     def _rank_user(self, account: Account, line: Line) -> Rank:
         return line.place[0], self._standing(account), line.heap[0]
 
 
 def _merged(
-    streams: list[tuple[Any, Stream]], rank: Callable[[Any, Line], Rank], is_stale: Callable[[Line], bool] | None = None
+    streams: list[tuple[Account, Stream]],
+    rank: Callable[[Account, Line], Rank],
+    is_stale: Callable[[Line], bool] | None = None,
 ) -> Stream:
     heap = [
         (rank(holder, line), number, line)

@@ -21,7 +21,7 @@ def counts_for(cluster: Cluster, line: Line, when_empty: bool = False) -> Column
     """How many of the line's tasks each node could take."""
     shape, gang, eligible = line.shape, line.gang, cluster.eligible
     nodes, usable = cluster.nodes, eligible.usable(shape.where)
-    if len(usable) == 1 and not shape.milligpus:  # A personal cluster, or a trace's pool: columns would be slower.
+    if len(usable) == 1:  # A personal cluster, or a trace's pool: columns would be slower.
         counts = np.array([max(0, nodes.count_on(0, shape, when_empty)) if usable[0] else 0])
     else:
         (_, counts), *others = nodes.counts_by_resource(shape, when_empty)

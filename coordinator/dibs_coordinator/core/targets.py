@@ -15,7 +15,7 @@ class Targets:
     def __init__(self, cluster: Cluster, rehearsal: bool) -> None:
         self._cluster, self._rehearsal = cluster, rehearsal
         self.lines: list[Line] = []
-        self._pools, self._most = {0}, _MAX_TARGETS * cluster.policy.reserve
+        self.pools_taken, self._most = {(cluster.nodes.version, 0)}, _MAX_TARGETS * cluster.policy.reserve
         self.reservations: dict[Line, Reservation] = {}
         self.at_caps: dict[tuple[Queue, str], Line] = {}  # The first that has waited long at each.
         self.patient_since = cluster.now - cluster.times.patience
@@ -91,20 +91,23 @@ class Targets:
     def pool_of(self, line: Line) -> int:
         """Tells apart the sets of nodes that lines could use if these were empty. 0 if it would not fit then."""
         cluster = self._cluster
-        if line.pool[0] != cluster.nodes.version or (line.gang and line.gang.joins):
+        if line.pool[0] != cluster.nodes.version:
             counts = placement.counts_for(cluster, line, when_empty=True)
             fits = placement.has_room(cluster, line, counts)
             kinds = tuple(name for name, _ in line.shape.amounts if name not in ("cpus", "mem"))
-            line.pool = cluster.nodes.version, fits and (hash(((counts > 0).tobytes(), kinds)) or 1)
+            version = -1 if line.gang and line.gang.joins else cluster.nodes.version  # Its gang may move at any time.
+            line.pool = version, fits and (hash(((counts > 0).tobytes(), kinds)) or 1)
         return line.pool[1]
 
     def has_place_for(self, line: Line) -> bool:
-        return len(self.lines) < self._most and self.pool_of(line) not in self._pools
+        return (
+            len(self.lines) < self._most and (self._cluster.nodes.version, self.pool_of(line)) not in self.pools_taken
+        )
 
     def add(self, line: Line) -> None:
         self.lines.append(line)
         self.is_vacant = False
-        self._pools.add(self.pool_of(line))
+        self.pools_taken.add((self._cluster.nodes.version, self.pool_of(line)))
 
     def ahead_of(self, line: Line | None) -> list[Line]:
         return self.lines[: self.lines.index(line)] if line in self.lines else self.lines

@@ -79,7 +79,11 @@ class Turns:
         return (
             targets.is_vacant
             or (self._room.might_fit(line) and not targets.surely_bar(line))
-            or (line.since <= targets.patient_since and targets.has_place_for(line))
+            or (
+                line.since <= targets.patient_since
+                and line.pool not in targets.pools_taken
+                and targets.has_place_for(line)
+            )
             or self._rehearsal
             or line.queue in self.claimants
         ) and not (line.shape.best_effort or line in self._refused)
