@@ -23,6 +23,11 @@ def test_a_short_job_passes_older_long_ones(story):
     assert story(text, short_first="false").starts["short"] == 11 * 3600
 
 
+def test_a_wide_job_takes_a_machine_that_has_just_emptied_rather_than_drain_it_again(story):
+    text = FULL_FOR_AN_HOUR + "    - {name: wide, at: 3m, user: c, cpus: 8, time: 30h}"
+    assert story(text).starts["wide"] == 3600
+
+
 def test_a_user_whose_jobs_end_early_is_believed_over_their_limit(story):
     text = FULL_FOR_AN_HOUR + "    - {name: early, user: c, cpus: 0, array: 1-8, time: 30h, runs: %s}\n"
     text += "    - {name: next, at: 3m, user: c, cpus: 4, time: 30h, runs: 1m}"

@@ -4,7 +4,7 @@ The part is less than each user with a backlog gets by standing alone. So a job'
 changes when its user is served but not how much. Guessed lengths only order jobs; reservations go by limits.
 """
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import log
 
 import numpy as np
@@ -25,17 +25,19 @@ _NEWEST_TASK = 0.25  # Its weight in a user's mean.
 # What comes off the logarithm of a job's length.
 _PER_DAY_WAITED = 1.5
 _FOR_FITTING_NOW = 3  # Keeping room for another job instead would leave it idle.
+_PER_WIDTH_SQUARED = 20  # Of one that fits now: the wider, the more must drain if it misses this moment.
 _PER_LOG_OF_BATCH, _LARGEST_BATCH = 0.75, 100  # Like jobs often all end in a moment, which one start will show.
 
 
 def learn(cluster: Cluster, ask: Ask, seconds: float) -> None:
     """Most time limits are far too long, and each user errs by much the same factor each time."""
     past = cluster.queues.account(ask).past
-    past.overasked += _NEWEST_TASK * (max(0, _log_limit(ask) - log(max(seconds, _SHORTEST_SECONDS))) - past.overasked)
+    past.overasked += _NEWEST_TASK * (max(0, _log_of(ask.time) - log(max(seconds, _SHORTEST_SECONDS))) - past.overasked)
 
 
-def _log_limit(ask: Ask) -> float:
-    return log(max(ask.time or _WITHOUT_LIMIT_SECONDS, _SHORTEST_SECONDS))
+@lru_cache(maxsize=4096)
+def _log_of(limit: float | None) -> float:
+    return log(max(limit or _WITHOUT_LIMIT_SECONDS, _SHORTEST_SECONDS))
 
 
 class ShortFirst:
@@ -68,16 +70,17 @@ class ShortFirst:
         held = queues.share_of(account, queues.totals) if self._in_trial else account.share
         past, reach = account.past_at(cluster.now, queues.half_life), self._reach_of(line.shape.where)
         # A job that is wider than the part still counts as within it, unless its user has had their share.
-        if held + line.width(queues.totals) > reach * self._part and (
+        if held + (width := line.width(queues.totals)) > reach * self._part and (
             held or past > self._fair_past(account, past, reach) or self._is_crowded
         ):
             return line.place[0], 1, held + past, head
-        length = _log_limit(line.ask) - account.past.overasked
+        length = _log_of(line.ask.time) - account.past.overasked
         length -= _PER_DAY_WAITED * (cluster.now - cluster.jobs[head].submitted_at) / 86400
         if self._fits_now(line):
-            length -= _FOR_FITTING_NOW
+            length -= _FOR_FITTING_NOW + _PER_WIDTH_SQUARED * width * width
             self._fitted.add(line)
-        length -= _PER_LOG_OF_BATCH * log(min(_LARGEST_BATCH, line.tasks // line.least) or 1)
+        if line.tasks > line.least:
+            length -= _PER_LOG_OF_BATCH * log(min(_LARGEST_BATCH, line.tasks // line.least))
         return line.place[0], 0, length + held + past, head
 
     def _fair_past(self, account: Account, past: float, reach: float) -> float:
@@ -101,9 +104,10 @@ class ShortFirst:
     def _fits_now(self, line: Line) -> bool:
         """In what all the nodes have free together."""
         totals, held = self._cluster.queues.totals, self._cluster.queues.root.held
-        return not [
-            name for name, amount in line.shape.amounts if line.least * amount > totals.get(name, 0) - held[name]
-        ]
+        for name, amount in line.shape.amounts:  # noqa: SIM110  # Twice as quick as all().
+            if line.least * amount > totals.get(name, 0) - held[name]:
+                return False
+        return True
 
     def _reach_of(self, where: Where) -> float:
         """Users who compete for a few of the nodes have an equal part of those."""
