@@ -93,6 +93,13 @@ class Page(Request):
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = MAX_PAGE
 
 
+class Slice(Request):
+    """With neither field, the whole list. Else it is sorted, and the reply's Link header leads to the next page."""
+
+    after: str | None = None
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] | None = None
+
+
 class Wait(Request):
     ids: Annotated[list[int | str], Meta(max_length=MAX_WAITED_FOR)]
     timeout: Annotated[float, Meta(ge=0)] = MAX_WAIT_SECONDS

@@ -29,6 +29,7 @@ MARK = {"job": "{number}", "position": 0, "attempt": 1, "offset": 0}
 # Who gets past the guard. Job {id} is the owner's, and has ended.
 TABLE = [
     ("GET", "/healthz", None, EVERYONE),
+    ("GET", "/v1/openapi.json", None, EVERYONE),
     *(("GET", f"/v1/{path}", None, USERS) for path in ("me", "jobs", "jobs/{id}", "jobs/{id}/why", "tasks", "history")),
     *(
         ("GET", f"/v1/{path}", None, USERS)

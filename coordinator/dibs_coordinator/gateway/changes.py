@@ -2,16 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
-
-from aiohttp import web
+from typing import Annotated, Any
 
 from dibs_coordinator.core.events import VolumeChanged
 from dibs_coordinator.gateway.agents import Agents
-from dibs_coordinator.gateway.http import Call
+from dibs_coordinator.gateway.http import Call, Handle
 from dibs_coordinator.service import administration, operations
 from dibs_coordinator.service.access import Caller
 from dibs_coordinator.service.administration import Options
@@ -22,7 +20,7 @@ from dibs_shared.link import DeleteVolume
 
 # Recalls are confirmed in milliseconds. This only bounds the wait for a node that has just died.
 _RECALL_WAIT_SECONDS = 2
-Handle = Callable[[Call], Awaitable[web.StreamResponse]]
+KeyedIds = Annotated[api.Ids, "The request may carry an Idempotency-Key."]
 
 
 class Changes:
@@ -32,24 +30,24 @@ class Changes:
     def by(
         self, operation: Callable[[Coordinator, Caller, Any], list[int]], kind: type[api.Request], recalls: bool = False
     ) -> Handle:
-        async def handle(call: Call) -> web.StreamResponse:
-            ids = await self._once(call, partial(operation, self._coordinator, call.caller, await call.read(kind)))
+        async def handle(call: Call, body: api.Request) -> KeyedIds:
+            ids = await self._once(call, partial(operation, self._coordinator, call.caller, body))
             if recalls:
                 await self._await_recalls(ids)
-            return call.reply(api.Ids(ids))
+            return api.Ids(ids)
 
+        handle.__annotations__["body"] = kind
         return handle
 
     def setting(self, change: Callable[[Coordinator, str, Options], None]) -> Handle:
-        async def handle(call: Call) -> web.StreamResponse:
-            options = (await call.read(api.Settings)).options
-            return await self._set(call, partial(change, self._coordinator, call.part("name"), options))
+        async def handle(call: Call, body: api.Settings) -> KeyedIds:
+            return await self._set(call, partial(change, self._coordinator, call.part("name"), body.options))
 
         return handle
 
-    async def _set(self, call: Call, change: Callable[[], None]) -> web.StreamResponse:
+    async def _set(self, call: Call, change: Callable[[], None]) -> api.Ids:
         self._coordinator.flush()
-        return call.reply(api.Ids(await self._once(call, change)))
+        return api.Ids(await self._once(call, change))
 
     async def _once(self, call: Call, operation: Callable[[], list[int] | None]) -> list[int]:
         coordinator, key = self._coordinator, call.request.headers.get("Idempotency-Key")
@@ -83,16 +81,16 @@ class Changes:
                         with coordinator.watching(id) as change:
                             await change
 
-    async def exec_in(self, call: Call) -> web.StreamResponse:
-        operation = partial(operations.exec_in, self._coordinator, call.part("id"), await call.read(api.Exec))
-        return call.reply(api.Ids(await self._once(call, operation)))
+    async def exec_in(self, call: Call, body: api.Exec) -> KeyedIds:
+        operation = partial(operations.exec_in, self._coordinator, call.part("id"), body)
+        return api.Ids(await self._once(call, operation))
 
-    async def create_volume(self, call: Call) -> web.StreamResponse:
-        arguments = self._coordinator, call.caller.name, call.part("name"), (await call.read(api.Settings)).options
+    async def create_volume(self, call: Call, body: api.Settings) -> KeyedIds:
+        arguments = self._coordinator, call.caller.name, call.part("name"), body.options
         return await self._set(call, partial(administration.create_volume, *arguments))
 
-    async def delete_volume(self, call: Call) -> web.StreamResponse:
-        options = (await call.read(api.Settings)).options
+    async def delete_volume(self, call: Call, body: api.Settings) -> KeyedIds:
+        options = administration.allow_only(body.options, "forget", "user")
         user = str(options.get("user") or call.caller.name)
         if user != call.caller.name and not call.caller.is_admin:
             raise Denied("Only admins may delete the volumes of others.")

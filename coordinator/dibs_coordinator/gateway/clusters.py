@@ -3,7 +3,6 @@
 import time
 from itertools import pairwise
 
-from aiohttp import web
 from msgspec import structs
 
 from dibs_coordinator.core.model import Failure
@@ -11,7 +10,7 @@ from dibs_coordinator.gateway.http import Call
 from dibs_coordinator.gateway.views import Views
 from dibs_coordinator.planner import reading
 from dibs_coordinator.planner.problem import SLOT_SECONDS
-from dibs_coordinator.service import forecasts, handovers, remotes
+from dibs_coordinator.service import administration, forecasts, handovers, remotes
 from dibs_coordinator.service.book import Known
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.dispatcher import Dispatcher
@@ -35,22 +34,21 @@ class Clusters:
             raise NotFound(f"There is no cluster {name[:70]!r}. `dibs cluster ls` lists them.")
         return self._coordinator.book.clusters[name]
 
-    async def add(self, call: Call) -> web.Response:
-        name, change, known = call.part("name"), await call.read(ClusterChange), self._coordinator.book.clusters
+    async def add(self, call: Call, body: ClusterChange) -> ClusterInfo:
+        name, change, known = call.part("name"), body, self._coordinator.book.clusters
         check_node_name(name)
         if name in known and name != LOCAL and known[name].token == change.token:
-            return await self._change(call, known[name], change)  # The request has come again.
+            return await self._change(known[name], change)  # The request has come again.
         if name in (*known, ANY):
             raise BadInput(f"The name {name} is taken. `dibs cluster set` changes a cluster.")
         if len(known) >= carbon.MAX_CLUSTERS or not change.token:
             raise BadInput(f"A cluster needs a token, and there may be {carbon.MAX_CLUSTERS}.")
-        return await self._change(call, Known(name), change)
+        return await self._change(Known(name), change)
 
-    async def set(self, call: Call) -> web.Response:
-        change = await call.read(ClusterChange)
-        return await self._change(call, self._find(call.part("name")), change)
+    async def set(self, call: Call, body: ClusterChange) -> ClusterInfo:
+        return await self._change(self._find(call.part("name")), body)
 
-    async def _change(self, call: Call, before: Known, change: ClusterChange) -> web.Response:
+    async def _change(self, before: Known, change: ClusterChange) -> ClusterInfo:
         coordinator, series, values = (
             self._coordinator,
             change.intensity,
@@ -89,7 +87,7 @@ class Clusters:
         if known.grid.zone and grid:
             await self._dispatcher.fetch(known.name)
         self._dispatcher.replan()
-        return call.reply(self._info(known, time.time()))
+        return self._info(known, time.time())
 
     async def _introduce(self, known: Known, token: str) -> None:
         if known.name == LOCAL or parse_token(token).kind != "user":
@@ -105,8 +103,8 @@ class Clusters:
             raise BadInput(f"That token is for another cluster than {known.name}. Add it under another name.")
         known.token, known.id, known.user = token, id, None if me.admin else me.user
 
-    async def remove(self, call: Call) -> web.Response:
-        coordinator, force = self._coordinator, (await call.read(api.Settings)).options.get("force")
+    async def remove(self, call: Call, body: api.Settings) -> api.Ids:
+        coordinator, force = self._coordinator, administration.allow_only(body.options, "force").get("force")
         if (name := self._find(call.part("name")).name) == LOCAL:
             raise BadInput("This cluster cannot be removed. `dibs cluster set local --zone none` stops its forecast.")
         there = [
@@ -124,7 +122,7 @@ class Clusters:
         self._dispatcher.follow_clusters()
         self._dispatcher.replan()
         await coordinator.committed()
-        return call.reply(api.Ids([]))
+        return api.Ids([])
 
     def _info(self, known: Known, now: float, with_forecast: bool = False) -> ClusterInfo:
         site, remote = self._dispatcher.site(known, now), self._dispatcher.remotes.get(known.name)
@@ -158,13 +156,14 @@ class Clusters:
             **structs.asdict(known.power),
         )
 
-    async def listing(self, call: Call) -> web.Response:
+    async def listing(self, call: Call, query: api.Slice) -> list[ClusterInfo]:
         now = self._coordinator.present().now
-        return call.reply([self._info(known, now) for known in self._coordinator.book.clusters.values()])
+        clusters = [self._info(known, now) for known in self._coordinator.book.clusters.values()]
+        return call.page_of(clusters, lambda one: one.name, query)
 
-    async def plan(self, call: Call) -> web.Response:
+    async def plan(self, call: Call) -> PlanInfo:
         await self._dispatcher.settled()
-        return call.reply(self.present_plan())
+        return self.present_plan()
 
     def present_plan(self) -> PlanInfo:
         cluster, dispatcher, book = self._coordinator.present(), self._dispatcher, self._coordinator.book
@@ -196,8 +195,8 @@ class Clusters:
         jobs.sort(key=lambda job: (job.start_at, job.id))
         return PlanInfo(dispatcher.made_at, cluster.now // SLOT_SECONDS * SLOT_SECONDS, notes, clusters, jobs)
 
-    async def take_orders(self, call: Call) -> web.Response:
-        coordinator, orders = self._coordinator, await call.read(carbon.Orders)
+    async def take_orders(self, call: Call, body: carbon.Orders) -> carbon.Receipts:
+        coordinator, orders = self._coordinator, body
         coordinator.flush()
         refusals = {id: handovers.refusal_of(coordinator, call.caller, *trial) for id, trial in orders.trials.items()}
         done = [(order, handovers.obey(coordinator, call.caller, order)) for order in orders.orders]
@@ -219,4 +218,4 @@ class Clusters:
                 receipt.stretches = [] if job.unfinished else coordinator.history.stretches(job.id)
         theirs = {handover.job: order.is_movable for order, handover in done if handover and handover.job}
         load = reading.load_of(coordinator.cluster, theirs, {id for id, is_movable in theirs.items() if is_movable})
-        return call.reply(carbon.Receipts(coordinator.store.cluster_id, load, receipts, refusals))
+        return carbon.Receipts(coordinator.store.cluster_id, load, receipts, refusals)

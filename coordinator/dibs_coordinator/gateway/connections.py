@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
+from dibs_coordinator.gateway.http import reply
 from dibs_shared.api import Problem
 
 STRANGER_SECONDS = 10
@@ -45,6 +46,18 @@ class Connection(web.RequestHandler):
             head = b"HTTP/1.1 408 Request Timeout\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
             self.transport.write(head % len(_TOO_SLOW) + _TOO_SLOW)
             self.transport.close()
+
+    def handle_error(
+        self, request: web.BaseRequest, status: int = 500, exc: BaseException | None = None, message: str | None = None
+    ) -> web.StreamResponse:
+        """What is not HTTP, and bugs, are answered in the same shape as any other error."""
+        super().handle_error(request, status, exc, message)
+        if status < 500:
+            problem = Problem("BadInput", f"The request is not valid HTTP: {(message or '')[:200]!a}")
+        else:
+            problem = Problem("DibsError", "The coordinator hit a bug. Its log has more.")
+        (response := reply(request, problem, status)).force_close()
+        return response
 
     def pause_writing(self) -> None:
         super().pause_writing()

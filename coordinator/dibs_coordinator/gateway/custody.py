@@ -22,24 +22,23 @@ class Custody:
         self._backing_up = asyncio.Lock()
         self._draft().unlink(missing_ok=True)
 
-    async def tokens(self, call: Call) -> web.Response:
+    async def tokens(self, call: Call, query: api.Slice) -> list[api.TokenInfo]:
         self._coordinator.flush()
-        return call.reply(tokens.listing(self._coordinator, call.caller))
+        return call.page_of(tokens.listing(self._coordinator, call.caller), lambda one: f"{one.id:019}", query)
 
-    async def create_token(self, call: Call) -> web.Response:
-        request = await call.read(api.NewToken)
-        tokens.check_request(self._coordinator, call.caller, request)
+    async def create_token(self, call: Call, body: api.NewToken) -> api.MadeToken:
+        tokens.check_request(self._coordinator, call.caller, body)
         door = await self._entrance.open()
-        kind, name, secret = tokens.create(self._coordinator, call.caller, request)
+        kind, name, secret = tokens.create(self._coordinator, call.caller, body)
         await self._coordinator.committed()
         log.info("%s made a %s token for %s", call.caller.name, kind, name or "any new node")
-        return call.reply(api.MadeToken(str(Token(kind, name, door.address, door.fingerprint, secret))))
+        return api.MadeToken(str(Token(kind, name, door.address, door.fingerprint, secret)))
 
-    async def join(self, call: Call) -> web.Response:
-        joined = tokens.join(self._coordinator, call.caller, request := await call.read(api.Join))
+    async def join(self, call: Call, body: api.Join) -> api.Joined:
+        joined = tokens.join(self._coordinator, call.caller, body)
         await self._coordinator.committed()
-        log.info("Node %s has joined from %s", request.name, call.request.remote)
-        return call.reply(joined)
+        log.info("Node %s has joined from %s", body.name, call.request.remote)
+        return joined
 
     def _draft(self) -> Path:
         return self._coordinator.store.path.with_name("backup.draft")

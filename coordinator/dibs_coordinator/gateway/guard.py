@@ -3,8 +3,9 @@
 import socket
 import struct
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from enum import Enum
+from functools import partial
 from typing import NamedTuple
 
 from aiohttp import web
@@ -12,13 +13,14 @@ from aiohttp.typedefs import Handler
 
 from dibs_coordinator.gateway.budgets import Budget, Metered
 from dibs_coordinator.gateway.connections import Connection
-from dibs_coordinator.gateway.http import Call, bearer
+from dibs_coordinator.gateway.http import Call, Handle, Signature, bearer
 from dibs_coordinator.service import tokens
 from dibs_coordinator.service.access import Caller
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.operations import find
 from dibs_shared.api import API_VERSION, VERSION_HEADER
 from dibs_shared.errors import Conflict, Denied
+from dibs_shared.options import Option
 
 
 class Role(Enum):
@@ -35,7 +37,10 @@ class Route(NamedTuple):
     method: str
     path: str
     role: Role
-    handle: Callable[[Call], Awaitable[web.StreamResponse]]
+    handle: Handle
+    summary: str = ""  # A route without one is dibs's own, and is left out of the OpenAPI document.
+    options: tuple[tuple[str, Option], ...] = ()  # What its body's `options` may hold.
+    content: str = "application/json"  # Of a response that its handler makes.
 
 
 _KINDS = {Role.JOINER: "join", Role.NODE: "node", Role.GATEWAY: "gateway"}
@@ -47,6 +52,8 @@ class Guard:
         self._budgets: defaultdict[tuple[str, str], Budget] = defaultdict(Budget)
 
     def before(self, route: Route) -> Handler:
+        answer = partial(Signature.of(route.handle).answer, route.handle)
+
         async def handle(request: web.Request) -> web.StreamResponse:
             if (version := request.headers.get(VERSION_HEADER, API_VERSION)) != API_VERSION:
                 raise Conflict(
@@ -55,7 +62,7 @@ class Guard:
                 )
             is_local = not request.secure
             if route.role is Role.ANYONE and not is_local:
-                return await route.handle(Call(request, Caller("stranger", ""), Budget()))
+                return await answer(Call(request, Caller("stranger", ""), Budget()))
             caller = self._local(request) if is_local else self._remote(bearer(request))
             self._check(route, request, caller)
             connection, budget = request.protocol, self._budgets[caller.kind, caller.name]
@@ -63,13 +70,13 @@ class Guard:
             call = Call(request, caller, budget)
             if caller.is_admin or caller.kind in ("node", "gateway"):
                 connection.trust()
-                return await route.handle(call)
+                return await answer(call)
             if connection.on_close is None and connection.transport:
                 budget.connect()
                 connection.on_close = budget.disconnect
                 connection.trust()
             budget.check()
-            return await Metered(route.handle(call), budget)
+            return await Metered(answer(call), budget)
 
         return handle
 

@@ -2,8 +2,10 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from bisect import bisect_right
+from collections.abc import Awaitable, Callable
+from functools import cache
+from typing import Any, NamedTuple, Self, TypeVar, get_origin, get_type_hints
 
 import msgspec
 from aiohttp import web
@@ -22,7 +24,10 @@ _SMALL_BYTES = 64 << 10
 _PAUSE_SECONDS, _SLOWEST_BYTES_PER_SECOND = 10, 64 << 10
 # msgpack tells a list's length before its items. JSON does not, and a job is many times larger than its text.
 _MAX_JSON_OBJECTS = 1_000_000
+_NEXT_PAGE = web.RequestKey("next page", str)
 Body = TypeVar("Body")
+Item = TypeVar("Item")
+Handle = Callable[..., Awaitable[object]]
 
 
 class Call(NamedTuple):
@@ -60,8 +65,61 @@ class Call(NamedTuple):
             why = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)[:300]
             raise BadInput(f"The request's body is not valid: {why}. {_advice(self.request)}") from None
 
+    def query(self, kind: type[Body]) -> Body:
+        """A list is given with commas, or by repeating its name."""
+        given, hints = self.request.query, _hints_of(kind)
+        fields = {
+            name: ",".join(given.getall(name)).split(",") if get_origin(hints.get(name)) is list else given[name]
+            for name in given
+        }
+        try:
+            return msgspec.convert(fields, kind, strict=False)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise BadInput(f"The query is not valid: {str(error)[:300]}. {_advice(self.request)}") from None
+
+    def goes_on_after(self, last: int | str) -> None:
+        """For a reply that is a page, and not the last."""
+        self.request[_NEXT_PAGE] = f'<{self.request.rel_url.update_query(after=last)}>; rel="next"'
+
+    def page_of(self, items: list[Item], key: Callable[[Item], str], wanted: api.Slice) -> list[Item]:
+        if wanted.after is None and wanted.limit is None:
+            return items
+        items = sorted(items, key=key)
+        first = bisect_right(items, wanted.after or "", key=key)
+        if (stop := first + (wanted.limit or api.MAX_PAGE)) < len(items):
+            self.goes_on_after(key(items[stop - 1]))
+        return items[first:stop]
+
     def reply(self, body: object) -> web.Response:
-        return reply(self.request, body)
+        response = reply(self.request, body)
+        if _NEXT_PAGE in self.request:
+            response.headers["Link"] = self.request[_NEXT_PAGE]
+        return response
+
+
+class Signature(NamedTuple):
+    """The types of a handler's `body` and `query` parameters, and of its result. They check each request, and make
+    the OpenAPI document."""
+
+    body: Any
+    query: Any
+    reply: Any  # None for a handler that makes its own response.
+
+    @classmethod
+    def of(cls, handle: Handle) -> Self:
+        hints = handle.__annotations__
+        is_raw = (result := hints.get("return")) in (web.Response, web.StreamResponse)
+        return cls(hints.get("body"), hints.get("query"), None if is_raw else result)
+
+    async def answer(self, handle: Handle, call: Call) -> web.StreamResponse:
+        given = {"query": call.query(self.query)} if self.query else {}
+        if self.body:
+            given["body"] = await call.read(self.body)
+        result = await handle(call, **given)
+        return result if isinstance(result, web.StreamResponse) else call.reply(result)
+
+
+_hints_of: Callable[[Any], dict[str, Any]] = cache(get_type_hints)
 
 
 def bearer(request: web.Request) -> str:
@@ -94,10 +152,10 @@ def _advice(request: web.Request) -> str:
     name, _, version = request.headers.get("User-Agent", "").partition("/")
     if name == "dibs" and version != VERSION:
         return f"This client is dibs {version[:20]} and the coordinator {VERSION}; install the same on both."
-    return "docs/api.md describes the API."
+    return "/v1/openapi.json describes the API."
 
 
-def reply(request: web.Request, body: object, status: int = 200) -> web.Response:
+def reply(request: web.BaseRequest, body: object, status: int = 200) -> web.Response:
     if MSGPACK in (request.headers.get("Accept"), request.headers.get("Content-Type")):
         return web.Response(body=msgspec.msgpack.encode(body), status=status, content_type=MSGPACK)
     return web.Response(body=msgspec.json.encode(body), status=status, content_type="application/json")
@@ -117,7 +175,7 @@ def answer_errors(store_failure: Callable[[sqlite3.Error], DibsError] | None = N
             return await handler(request)
         except web.HTTPClientError as error:
             message = f"{request.method} {request.path[:200]}: {error.reason}. {_advice(request)}"
-            return refuse(request, "BadInput", message, error.status)
+            return refuse(request, "NotFound" if error.status == 404 else "BadInput", message, error.status)
         except DibsError as error:
             failure = error
         except sqlite3.DatabaseError as error:

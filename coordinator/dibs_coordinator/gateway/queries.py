@@ -3,10 +3,8 @@
 import asyncio
 import os
 from contextlib import suppress
-from typing import Any, TypeVar
 
-import msgspec
-from aiohttp import web
+from msgspec.structs import replace
 
 from dibs_coordinator.gateway import elsewhere, overview
 from dibs_coordinator.gateway.http import Call
@@ -15,62 +13,52 @@ from dibs_coordinator.service import accounting, administration, operations
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.operations import Target, find
 from dibs_shared import VERSION, api
-from dibs_shared.errors import BadInput
-from dibs_shared.usage import UsageQuery
-
-Query = TypeVar("Query")
-
-
-def _query(call: Call, kind: type[Query]) -> Query:
-    query: dict[str, Any] = dict(call.request.query)
-    for name in query.keys() & {"ids", "by"}:
-        query[name] = query[name].split(",")
-    try:
-        return msgspec.convert(query, kind, strict=False)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise BadInput(f"The query is not valid: {error}. docs/api.md describes it.") from None
+from dibs_shared.settings import Policy
+from dibs_shared.usage import UsageQuery, UsageReport
 
 
 class Queries:
     def __init__(self, coordinator: Coordinator) -> None:
         self._coordinator = coordinator
 
-    async def health(self, call: Call) -> web.Response:
-        return call.reply(api.Health("ok", len(self._coordinator.links), os.getpid(), VERSION))
+    async def health(self, call: Call) -> api.Health:
+        return api.Health("ok", len(self._coordinator.links), os.getpid(), VERSION)
 
-    async def me(self, call: Call) -> web.Response:
-        return call.reply(api.Me(call.caller.name, call.caller.is_admin))
+    async def me(self, call: Call) -> api.Me:
+        return api.Me(call.caller.name, call.caller.is_admin)
 
-    async def nodes(self, call: Call) -> web.Response:
+    async def nodes(self, call: Call, query: api.Slice) -> list[api.NodeInfo]:
         cluster = self._coordinator.present()
-        return call.reply([overview.node(cluster, name) for name in sorted(cluster.nodes.rows)])
+        return [overview.node(cluster, name) for name in call.page_of(sorted(cluster.nodes.rows), str, query)]
 
-    async def node(self, call: Call) -> web.Response:
+    async def node(self, call: Call) -> api.NodeInfo:
         cluster = self._coordinator.present()
-        return call.reply(
-            overview.node(cluster, administration.find_node(self._coordinator, call.part("name")).record.name)
-        )
+        return overview.node(cluster, administration.find_node(self._coordinator, call.part("name")).record.name)
 
-    async def queues(self, call: Call) -> web.Response:
-        return call.reply(overview.queues(self._coordinator.present()))
+    async def queues(self, call: Call, query: api.Slice) -> list[api.QueueInfo]:
+        return call.page_of(overview.queues(self._coordinator.present()), lambda one: one.name, query)
 
-    async def volumes(self, call: Call) -> web.Response:
-        return call.reply(overview.volumes(self._coordinator.present()))
+    async def volumes(self, call: Call, query: api.Slice) -> list[api.VolumeInfo]:
+        return call.page_of(overview.volumes(self._coordinator.present()), lambda one: f"{one.user}/{one.name}", query)
 
-    async def policy(self, call: Call) -> web.Response:
-        return call.reply(self._coordinator.present().policy)
+    async def policy(self, call: Call) -> Policy:
+        return self._coordinator.present().policy
 
-    async def tasks(self, call: Call) -> web.Response:
-        return call.reply(Views(self._coordinator).running_tasks())
+    async def tasks(self, call: Call, query: api.Slice) -> list[api.RunningTask]:
+        tasks = Views(self._coordinator).running_tasks()
+        return call.page_of(tasks, lambda one: f"{one.job:019}.{one.task or 0:019}", query)
 
-    async def history(self, call: Call) -> web.Response:
-        return call.reply(Views(self._coordinator).past(_query(call, api.Page)))
+    async def history(self, call: Call, query: api.Page) -> api.History:
+        page = Views(self._coordinator).past(query)
+        if page.after is not None:
+            call.goes_on_after(page.after)
+        return page
 
-    async def usage(self, call: Call) -> web.Response:
-        return call.reply(accounting.report(self._coordinator, _query(call, UsageQuery)))
+    async def usage(self, call: Call, query: UsageQuery) -> UsageReport:
+        return accounting.report(self._coordinator, query)
 
-    async def dry_run(self, call: Call) -> web.Response:
-        return call.reply(operations.dry_run(self._coordinator, call.caller, await call.read(api.Submission)))
+    async def dry_run(self, call: Call, body: api.Submission) -> list[api.Why]:
+        return operations.dry_run(self._coordinator, call.caller, body)
 
     async def _planned(self, call: Call) -> Target:
         """A job that has just been submitted is shown with its place in the plan."""
@@ -86,14 +74,14 @@ class Queries:
             coordinator.flush()
         return find(coordinator, call.part("id"))
 
-    async def why(self, call: Call) -> web.Response:
+    async def why(self, call: Call) -> api.Why:
         target = await self._planned(call)
         why = Views(self._coordinator).why(target, call.caller.is_admin)
-        return call.reply(await elsewhere.complete_why(self._coordinator, target, why))
+        return await elsewhere.complete_why(self._coordinator, target, why)
 
-    async def job(self, call: Call) -> web.Response:
+    async def job(self, call: Call) -> api.JobDetail:
         target = await self._planned(call)
-        return call.reply(await elsewhere.complete(self._coordinator, target, Views(self._coordinator).detail(target)))
+        return await elsewhere.complete(self._coordinator, target, Views(self._coordinator).detail(target))
 
     async def _infos(self, targets: list[Target]) -> list[api.JobInfo]:
         views = Views(self._coordinator)
@@ -103,22 +91,25 @@ class Queries:
                 infos[number] = await elsewhere.complete(self._coordinator, target, infos[number])
         return infos
 
-    async def environment(self, call: Call) -> web.Response:
+    async def environment(self, call: Call) -> dict[str, str]:
         views = Views(self._coordinator)
-        return call.reply(views.environment(find(self._coordinator, call.part("id")).job))
+        return views.environment(find(self._coordinator, call.part("id")).job)
 
-    async def jobs(self, call: Call) -> web.Response:
-        coordinator, listing, views = self._coordinator, _query(call, api.Listing), Views(self._coordinator)
-        if listing.ids:
-            targets = [find(coordinator, id) for id in listing.ids]
-            return call.reply(api.JobPage(await self._infos(targets), len(targets)))
-        jobs = [views.info(Target(job)) for job in coordinator.history.page(listing)]
-        if listing.all or listing.filtered:
-            return call.reply(api.JobPage(jobs, coordinator.history.count(listing)))
-        return call.reply(api.JobPage(jobs, len(coordinator.cluster.jobs)))
+    async def jobs(self, call: Call, query: api.Listing) -> api.JobPage:
+        coordinator, views = self._coordinator, Views(self._coordinator)
+        if query.ids:
+            targets = [find(coordinator, id) for id in query.ids]
+            return api.JobPage(await self._infos(targets), len(targets))
+        found = coordinator.history.page(replace(query, limit=query.limit + 1))
+        jobs = [views.info(Target(job)) for job in found[: query.limit]]
+        if len(found) > len(jobs):
+            call.goes_on_after(jobs[-1].id)
+        if query.all or query.filtered:
+            return api.JobPage(jobs, coordinator.history.count(query))
+        return api.JobPage(jobs, len(coordinator.cluster.jobs))
 
-    async def wait(self, call: Call) -> web.Response:
-        body, coordinator = await call.read(api.Wait), self._coordinator
+    async def wait(self, call: Call, body: api.Wait) -> api.Progress:
+        coordinator = self._coordinator
         coordinator.flush()
         targets = [find(coordinator, id) for id in body.ids]
 
@@ -145,4 +136,4 @@ class Queries:
                 progress.ended += not unfinished(target)
         if progress.ended == progress.tasks:
             progress.jobs = await self._infos(targets)
-        return call.reply(progress)
+        return progress

@@ -1,7 +1,9 @@
 """Every route, and whom it is for. docs/api.md describes each."""
 
 from collections.abc import Iterator
+from functools import partial
 
+from dibs_coordinator.gateway import openapi
 from dibs_coordinator.gateway.agents import Agents
 from dibs_coordinator.gateway.changes import Changes
 from dibs_coordinator.gateway.clusters import Clusters
@@ -17,6 +19,26 @@ from dibs_coordinator.gateway.workers import Workers
 from dibs_coordinator.service import administration, operations, tokens
 from dibs_coordinator.service.dispatcher import Dispatcher
 from dibs_shared import api
+from dibs_shared.carbon import CLUSTER_OPTIONS
+from dibs_shared.options import Option
+from dibs_shared.settings import NODE_CHANGES, POLICY_OPTIONS, QUEUE_OPTIONS
+from dibs_shared.spec import CHANGEABLE, OPTIONS
+
+ANYONE, USER, OWNER, ADMIN = Role.ANYONE, Role.USER, Role.OWNER, Role.ADMIN
+get, post = partial(Route, "GET"), partial(Route, "POST")
+_NONE: dict[str, Option] = {}
+_SETTINGS = (
+    ("/v1/nodes/{name}/label", administration.label_node, "Set a node's labels, taints and resources.", NODE_CHANGES),
+    ("/v1/nodes/{name}/drain", administration.drain_node, "Give a node no new work. Option: reason.", _NONE),
+    ("/v1/nodes/{name}/resume", administration.resume_node, "Give a node work again.", _NONE),
+    ("/v1/nodes/{name}/remove", administration.remove_node, "Forget a node that has gone.", _NONE),
+    ("/v1/queues/{name}/create", administration.create_queue, "Make a queue.", QUEUE_OPTIONS),
+    ("/v1/queues/{name}/set", administration.set_queue, "Change a queue.", QUEUE_OPTIONS),
+    ("/v1/queues/{name}/open", administration.open_queue, "Let a queue take jobs again.", _NONE),
+    ("/v1/queues/{name}/close", administration.close_queue, "Make a queue refuse new jobs.", _NONE),
+    ("/v1/queues/{name}/delete", administration.delete_queue, "Delete an empty queue.", _NONE),
+    ("/v1/policy", administration.set_policy, "Change the policy.", POLICY_OPTIONS),
+)
 
 
 def routes(
@@ -26,72 +48,75 @@ def routes(
     show, change, streams = Queries(coordinator), Changes(coordinator, agents), Streams(coordinator, agents)
     custody, clusters = Custody(coordinator, entrance), Clusters(coordinator, dispatcher)
 
-    yield Route("GET", "/healthz", Role.ANYONE, show.health)
-    yield Route("GET", "/v1/me", Role.USER, show.me)
+    yield get("/healthz", ANYONE, show.health, "Whether the coordinator is up.")
+    yield get("/v1/openapi.json", ANYONE, openapi.serve, "This document.")
+    yield get("/v1/me", USER, show.me, "Who the caller is.")
 
     # Those that name their jobs in the body check each job's owner themselves.
-    yield Route("POST", "/v1/jobs", Role.USER, change.by(operations.submit, api.Submission))
-    yield Route("POST", "/v1/jobs/update", Role.USER, change.by(operations.update, api.Update))
-    yield Route("POST", "/v1/jobs/cancel", Role.USER, change.by(operations.cancel, api.Selection, recalls=True))
-    yield Route("POST", "/v1/jobs/hold", Role.USER, change.by(operations.hold, api.Selection, recalls=True))
-    yield Route("POST", "/v1/jobs/release", Role.USER, change.by(operations.release, api.Selection))
-    yield Route("POST", "/v1/jobs/requeue", Role.USER, change.by(operations.requeue, api.Requeue))
-    yield Route("POST", "/v1/jobs/dry-run", Role.USER, show.dry_run)
-    yield Route("POST", "/v1/jobs/wait", Role.USER, show.wait)
-    yield Route("GET", "/v1/jobs", Role.USER, show.jobs)
-    yield Route("GET", "/v1/jobs/{id}", Role.USER, show.job)
-    yield Route("GET", "/v1/jobs/{id}/why", Role.USER, show.why)
-    yield Route("GET", "/v1/jobs/{id}/environment", Role.OWNER, show.environment)
-    yield Route("POST", "/v1/jobs/{id}/output", Role.OWNER, streams.output)
-    yield Route("POST", "/v1/jobs/{id}/input", Role.OWNER, streams.input)
-    yield Route("POST", "/v1/jobs/{id}/exec", Role.OWNER, change.exec_in)
-    yield Route("GET", "/v1/tasks", Role.USER, show.tasks)
-    yield Route("GET", "/v1/history", Role.USER, show.history)
-    yield Route("GET", "/v1/usage", Role.USER, show.usage)
+    yield post("/v1/jobs", USER, change.by(operations.submit, api.Submission), "Submit jobs: all, or none.")
+    update, changeable = change.by(operations.update, api.Update), tuple((name, OPTIONS[name]) for name in CHANGEABLE)
+    yield post("/v1/jobs/update", USER, update, "Change what waiting jobs ask for.", changeable)
+    cancel, hold = (change.by(one, api.Selection, recalls=True) for one in (operations.cancel, operations.hold))
+    yield post("/v1/jobs/cancel", USER, cancel, "Stop jobs or tasks.")
+    yield post("/v1/jobs/hold", USER, hold, "Keep jobs' waiting tasks from starting.")
+    yield post("/v1/jobs/release", USER, change.by(operations.release, api.Selection), "Let held jobs start.")
+    yield post("/v1/jobs/requeue", USER, change.by(operations.requeue, api.Requeue), "Run jobs or tasks again.")
+    yield post("/v1/jobs/dry-run", USER, show.dry_run, "Where and when jobs would start.")
+    yield post("/v1/jobs/wait", USER, show.wait, "Wait up to 30 s for jobs to end.")
+    yield get("/v1/jobs", USER, show.jobs, "List jobs.")
+    yield get("/v1/jobs/{id}", USER, show.job, "A job or a task, in full.")
+    yield get("/v1/jobs/{id}/why", USER, show.why, "Why a job waits.")
+    yield get("/v1/jobs/{id}/environment", OWNER, show.environment, "A job's environment.")
+    yield post("/v1/jobs/{id}/output", OWNER, streams.output, "The next piece of a job's output.")
+    yield post("/v1/jobs/{id}/input", OWNER, streams.input, "Send a piece of a job's input.")
+    yield post("/v1/jobs/{id}/exec", OWNER, change.exec_in, "Run a command inside a task's allocation.")
+    yield get("/v1/tasks", USER, show.tasks, "The running tasks, with what they use.")
+    yield get("/v1/history", USER, show.history, "The ended jobs that ran, for a replay.")
+    yield get("/v1/usage", USER, show.usage, "Hours, efficiency, carbon and waste.")
 
-    workers = Workers(coordinator, agents)
-    yield Route("POST", "/v1/workers/send", Role.USER, workers.send)
-    yield Route("POST", "/v1/workers/collect", Role.USER, workers.collect)
-    yield Route("POST", "/v1/workers/dismiss", Role.USER, change.by(operations.dismiss, api.Selection))
+    workers, dismiss = Workers(coordinator, agents), change.by(operations.dismiss, api.Selection)
+    yield post("/v1/workers/send", USER, workers.send, "Send bytes to an Executor's workers.")
+    yield post("/v1/workers/collect", USER, workers.collect, "Wait up to 30 s for workers' replies, or their ends.")
+    yield post("/v1/workers/dismiss", USER, dismiss, "End the workers that have not started.")
 
-    yield Route("GET", "/v1/volumes", Role.USER, show.volumes)
-    yield Route("POST", "/v1/volumes/{name}/create", Role.USER, change.create_volume)
-    yield Route("POST", "/v1/volumes/{name}/delete", Role.USER, change.delete_volume)
+    yield get("/v1/volumes", USER, show.volumes, "List the volumes.")
+    yield post("/v1/volumes/{name}/create", USER, change.create_volume, "Make a volume. Options: size, node.")
+    yield post("/v1/volumes/{name}/delete", USER, change.delete_volume, "Delete a volume. Options: forget, user.")
 
-    yield Route("GET", "/v1/nodes", Role.USER, show.nodes)
-    yield Route("GET", "/v1/nodes/{name}", Role.USER, show.node)
-    yield Route("GET", "/v1/queues", Role.USER, show.queues)
-    yield Route("GET", "/v1/policy", Role.USER, show.policy)
-    for noun, verbs in {"node": "label drain resume remove", "queue": "create set open close delete"}.items():
-        for verb in verbs.split():
-            handle = change.setting(getattr(administration, f"{verb}_{noun}"))
-            yield Route("POST", f"/v1/{noun}s/{{name}}/{verb}", Role.ADMIN, handle)
-    yield Route("POST", "/v1/policy", Role.ADMIN, change.setting(administration.set_policy))
-    yield Route("POST", "/v1/shutdown", Role.ADMIN, change.by(operations.shut_down, api.Shutdown))
-    yield Route("POST", "/v1/backup", Role.ADMIN, custody.backup)
+    yield get("/v1/nodes", USER, show.nodes, "List the nodes.")
+    yield get("/v1/nodes/{name}", USER, show.node, "A node.")
+    yield get("/v1/queues", USER, show.queues, "List the queues.")
+    yield get("/v1/policy", USER, show.policy, "The scheduling policy.")
+    for path, setting, summary, options in _SETTINGS:
+        yield post(path, ADMIN, change.setting(setting), summary, tuple(options.items()))
+    shut_down = change.by(operations.shut_down, api.Shutdown)
+    yield post("/v1/shutdown", ADMIN, shut_down, "Start nothing for 3 s; with force, cancel what runs.")
+    yield post("/v1/backup", ADMIN, custody.backup, "A copy of the store.", content="application/vnd.sqlite3")
 
-    yield Route("GET", "/v1/clusters", Role.USER, clusters.listing)
-    for verb in ("add", "set", "remove"):
-        yield Route("POST", f"/v1/clusters/{{name}}/{verb}", Role.ADMIN, getattr(clusters, verb))
-    yield Route("GET", "/v1/plan", Role.USER, clusters.plan)
-    yield Route("POST", "/v1/handovers", Role.USER, clusters.take_orders)
+    cluster_options = tuple(CLUSTER_OPTIONS.items())
+    yield get("/v1/clusters", USER, clusters.listing, "List this cluster and the others.")
+    yield post("/v1/clusters/{name}/add", ADMIN, clusters.add, "Add another cluster.", cluster_options)
+    yield post("/v1/clusters/{name}/set", ADMIN, clusters.set, "Change a cluster's power or grid.", cluster_options)
+    yield post("/v1/clusters/{name}/remove", ADMIN, clusters.remove, "Forget a cluster. Option: force.")
+    yield get("/v1/plan", USER, clusters.plan, "The carbon-aware plan.")
+    yield post("/v1/handovers", USER, clusters.take_orders)
 
-    yield Route("GET", "/", Role.ANYONE, assets.serve)
-    yield Route("GET", "/static/{name}", Role.ANYONE, assets.serve)
-    yield Route("GET", "/metrics", Role.USER, board.metrics.serve)
-    yield Route("GET", "/v1/status", Role.USER, board.overview)
-    yield Route("GET", "/v1/status/waits", Role.USER, board.waits)
-    yield Route("GET", "/v1/status/nodes", Role.USER, board.nodes)
-    yield Route("GET", "/v1/status/nodes/{name}", Role.USER, board.node)
-    yield Route("GET", "/v1/status/queues", Role.USER, board.queues)
-    yield Route("GET", "/v1/status/jobs", Role.USER, board.jobs)
-    yield Route("GET", "/v1/status/jobs/{id}", Role.USER, board.job)
-    yield Route("GET", "/v1/status/jobs/{id}/tail", Role.OWNER, board.tail)
-    yield Route("GET", "/v1/status/plan", Role.USER, board.plan)
+    yield get("/", ANYONE, assets.serve)
+    yield get("/static/{name}", ANYONE, assets.serve)
+    yield get("/metrics", USER, board.metrics.serve, "For Prometheus.", content="text/plain")
+    yield get("/v1/status", USER, board.overview)
+    yield get("/v1/status/waits", USER, board.waits)
+    yield get("/v1/status/nodes", USER, board.nodes)
+    yield get("/v1/status/nodes/{name}", USER, board.node)
+    yield get("/v1/status/queues", USER, board.queues)
+    yield get("/v1/status/jobs", USER, board.jobs)
+    yield get("/v1/status/jobs/{id}", USER, board.job)
+    yield get("/v1/status/jobs/{id}/tail", OWNER, board.tail)
+    yield get("/v1/status/plan", USER, board.plan)
 
-    yield Route("GET", "/v1/tokens", Role.USER, custody.tokens)
-    yield Route("POST", "/v1/tokens", Role.USER, custody.create_token)
-    yield Route("POST", "/v1/tokens/revoke", Role.USER, change.by(tokens.revoke, api.Revoke))
-    yield Route("POST", "/v1/join", Role.JOINER, custody.join)
-    yield Route("GET", "/v1/link", Role.NODE, agents.serve)
-    yield Route("GET", "/v1/trunk", Role.GATEWAY, gateways.serve)
+    yield get("/v1/tokens", USER, custody.tokens, "List the tokens.")
+    yield post("/v1/tokens", USER, custody.create_token, "Make a token.")
+    yield post("/v1/tokens/revoke", USER, change.by(tokens.revoke, api.Revoke), "Revoke tokens.")
+    yield post("/v1/join", Role.JOINER, custody.join)
+    yield get("/v1/link", Role.NODE, agents.serve)
+    yield get("/v1/trunk", Role.GATEWAY, gateways.serve)

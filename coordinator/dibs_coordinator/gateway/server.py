@@ -9,6 +9,7 @@ from pathlib import Path
 
 from aiohttp import web
 
+from dibs_coordinator.gateway import openapi
 from dibs_coordinator.gateway.agents import Agents
 from dibs_coordinator.gateway.connections import Listeners
 from dibs_coordinator.gateway.entrance import Entrance
@@ -41,7 +42,8 @@ async def serve(
     guard = Guard(coordinator, gateways.is_secret)
     dispatcher = Dispatcher(coordinator, run_task)
     board = Board(agents, entrance, dispatcher)
-    for route in routes(agents, entrance, gateways, dispatcher, board):
+    app[openapi.ROUTES] = tuple(routes(agents, entrance, gateways, dispatcher, board))
+    for route in app[openapi.ROUTES]:
         app.router.add_route(route.method, route.path, guard.before(route))
     await entrance.open_if_wanted()
     if settings.socket:

@@ -8,7 +8,6 @@ from functools import partial
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
-from aiohttp import web
 from msgspec.structs import replace
 
 from dibs_coordinator.gateway import elsewhere
@@ -45,12 +44,11 @@ class Streams:
             partial(asyncio.Semaphore, _READS_AT_ONCE)
         )
 
-    async def output(self, call: Call) -> web.Response:
-        body = await call.read(OutputRequest)
-        return call.reply(await self._output(call.part("id"), body.cursor, body.follow))
+    async def output(self, call: Call, body: OutputRequest) -> Output:
+        return await self._output(call.part("id"), body.cursor, body.follow)
 
-    async def input(self, call: Call) -> web.Response:
-        return call.reply(await self._input(call.part("id"), await call.read(Input)))
+    async def input(self, call: Call, body: Input) -> InputReceipt:
+        return await self._input(call.part("id"), body)
 
     async def _output(self, id: str, cursor: Cursor, follow: bool) -> Output:
         """Tasks come in the order of their indices, so their lines never mix."""

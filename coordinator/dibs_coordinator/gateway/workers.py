@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from aiohttp import web
 from msgspec.structs import asdict
 
 from dibs_coordinator.core.model import Attempt, Job, Span
@@ -51,10 +50,10 @@ class Workers:
             waiting = (span for span in cluster.waiting.get(job.id, ()) if span.first <= mark.position < span.stop)
             yield job, leases.get(mark.position) or next(waiting, None) or cluster.span_at(job.id, mark.position)
 
-    async def send(self, call: Call) -> web.Response:
-        parcels = (await call.read(Parcels)).parcels
+    async def send(self, call: Call, body: Parcels) -> Taken:
+        parcels = body.parcels
         spans = [span for _, span in self._find(call, parcels)]
-        return call.reply(Taken(await asyncio.gather(*map(self._feed, parcels, spans))))
+        return Taken(await asyncio.gather(*map(self._feed, parcels, spans)))
 
     async def _feed(self, parcel: Parcel, span: Span | None) -> bool:
         if span and _runs(span, parcel) and self._coordinator.cluster.leases.get(span.id) is span:
@@ -65,14 +64,14 @@ class Workers:
                     return not (await self._agents.ask(slot.node, feed)).error
         return False
 
-    async def collect(self, call: Call) -> web.Response:
-        marks = (await call.read(Marks)).marks
+    async def collect(self, call: Call, body: Marks) -> Collected:
+        marks = body.marks
         if not (news := self._gather(call, marks)):
             with ExitStack() as stack:
                 changes = [stack.enter_context(self._coordinator.watching(id)) for id in {mark.job for mark in marks}]
                 await asyncio.wait(changes, timeout=MAX_WAIT_SECONDS, return_when=asyncio.FIRST_COMPLETED)
             news = self._gather(call, marks)
-        return call.reply(Collected(news))
+        return Collected(news)
 
     def _gather(self, call: Call, marks: list[Mark]) -> list[News]:
         cluster, length, found = self._coordinator.present(), _BYTES_PER_COLLECTION // len(marks), []

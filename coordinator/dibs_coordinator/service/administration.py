@@ -20,6 +20,12 @@ MAX_VOLUMES_PER_USER = 10_000
 Options = dict[str, Any]
 
 
+def allow_only(options: Options, *names: str) -> Options:
+    if unknown := options.keys() - names:
+        raise BadInput(f"{min(unknown)[:70]!r} is not an option here. It takes {', '.join(names) or 'none'}.")
+    return options
+
+
 def create_queue(coordinator: Coordinator, name: str, options: Options) -> None:
     kinds.check_word(name)
     if "/" in name:
@@ -35,10 +41,12 @@ def set_queue(coordinator: Coordinator, name: str, options: Options) -> None:
 
 
 def close_queue(coordinator: Coordinator, name: str, options: Options) -> None:
+    allow_only(options)
     coordinator.apply(events.QueuesChanged([structs.replace(find_queue(coordinator.cluster, name).spec, closed=True)]))
 
 
 def open_queue(coordinator: Coordinator, name: str, options: Options) -> None:
+    allow_only(options)
     queue = find_queue(coordinator.cluster, name)
     for above in queue.path[1:]:
         if above.spec.closed:
@@ -47,6 +55,7 @@ def open_queue(coordinator: Coordinator, name: str, options: Options) -> None:
 
 
 def delete_queue(coordinator: Coordinator, name: str, options: Options) -> None:
+    allow_only(options)
     coordinator.apply(events.QueuesChanged([], deleted=name))
 
 
@@ -77,16 +86,18 @@ def label_node(coordinator: Coordinator, name: str, options: Options) -> None:
 
 def drain_node(coordinator: Coordinator, name: str, options: Options) -> None:
     settings = find_node(coordinator, name).record.settings
-    reason = kinds.read_text(options.get("reason") or "")[:200]
+    reason = kinds.read_text(allow_only(options, "reason").get("reason") or "")[:200]
     coordinator.apply(events.NodeConfigured(name, structs.replace(settings, drained=reason, is_blamed=False)))
 
 
 def resume_node(coordinator: Coordinator, name: str, options: Options) -> None:
+    allow_only(options)
     settings = find_node(coordinator, name).record.settings
     coordinator.apply(events.NodeConfigured(name, structs.replace(settings, drained=None, is_blamed=False)))
 
 
 def remove_node(coordinator: Coordinator, name: str, options: Options) -> None:
+    allow_only(options)
     if find_node(coordinator, name).connected:
         raise Conflict(
             f"The agent of node {name} is connected, and would join again. Drain the node and stop it first."
@@ -105,7 +116,7 @@ def check_room_for_volumes(coordinator: Coordinator, user: str, names: set[str])
 
 
 def create_volume(coordinator: Coordinator, user: str, name: str, options: Options) -> None:
-    cluster, node = coordinator.cluster, options.get("node")
+    cluster, node = coordinator.cluster, allow_only(options, "size", "node").get("node")
     name, size = parse_volume(f"{name}:{kinds.read_text(options.get('size', ''))}")
     known = cluster.volumes.get((user, name))
     if known and volumes.exists(cluster, known):

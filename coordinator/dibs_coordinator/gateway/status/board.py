@@ -1,6 +1,6 @@
 """The routes that the page draws from. They tell nothing that the rest of the API would not tell the same user."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import wraps
 from itertools import islice
 
@@ -11,8 +11,7 @@ from dibs_coordinator.gateway import elsewhere, overview
 from dibs_coordinator.gateway.agents import Agents
 from dibs_coordinator.gateway.clusters import Clusters
 from dibs_coordinator.gateway.entrance import Entrance
-from dibs_coordinator.gateway.http import Call
-from dibs_coordinator.gateway.queries import _query
+from dibs_coordinator.gateway.http import Call, Handle
 from dibs_coordinator.gateway.status import searching, summaries, tail
 from dibs_coordinator.gateway.status.metrics import Metrics
 from dibs_coordinator.gateway.status.pacing import Answers
@@ -22,20 +21,19 @@ from dibs_coordinator.service.administration import find_node
 from dibs_coordinator.service.dispatcher import Dispatcher
 from dibs_coordinator.service.operations import find
 from dibs_shared import status
+from dibs_shared.api import Cursor
 
 _TASKS_SHOWN, _PLANNED_SHOWN = 256, 100
-Make = Callable[["Board", Call], Awaitable[object]]
-Handle = Callable[["Board", Call], Awaitable[web.Response]]
 
 
-def _shared(by_user: bool = False) -> Callable[[Make], Handle]:
+def _shared(by_user: bool = False) -> Callable[[Handle], Handle]:
     """Callers who ask the same get the same answer, for a moment."""
 
-    def decorate(make: Make) -> Handle:
+    def decorate(make: Handle) -> Handle:
         @wraps(make)
-        async def handle(board: "Board", call: Call) -> web.Response:
+        async def handle(board: "Board", call: Call, **given: object) -> web.Response:
             async def respond() -> web.Response:
-                return call.reply(await make(board, call))
+                return call.reply(await make(board, call, **given))
 
             return await board.answers.get(call.request, call.caller.name * by_user, respond)
 
@@ -52,8 +50,8 @@ class Board:
         self.metrics = Metrics(self._coordinator, self.recorder)
 
     @_shared()
-    async def overview(self, call: Call) -> status.Overview:
-        door, span = self._entrance.door, _query(call, status.OverviewQuery).span
+    async def overview(self, call: Call, query: status.OverviewQuery) -> status.Overview:
+        door, span = self._entrance.door, query.span
         link = f"https://{door.address}/" if door and self._coordinator.settings.listen else None
         return summaries.whole(self._coordinator.present(), self.recorder, span, link)
 
@@ -62,8 +60,8 @@ class Board:
         return searching.waits(self._coordinator, call.caller.name)
 
     @_shared()
-    async def nodes(self, call: Call) -> status.FoundNodes:
-        return searching.nodes(self._coordinator.present(), _query(call, status.NodesQuery))
+    async def nodes(self, call: Call, query: status.NodesQuery) -> status.FoundNodes:
+        return searching.nodes(self._coordinator.present(), query)
 
     @_shared()
     async def node(self, call: Call) -> status.NodeStatus:
@@ -77,8 +75,8 @@ class Board:
         return summaries.queues(self._coordinator.present(), self.recorder)
 
     @_shared()
-    async def jobs(self, call: Call) -> status.FoundJobs:
-        return await searching.jobs(self._coordinator, _query(call, status.JobsQuery))
+    async def jobs(self, call: Call, query: status.JobsQuery) -> status.FoundJobs:
+        return await searching.jobs(self._coordinator, query)
 
     @_shared(by_user=True)  # What would start a job depends on who asks.
     async def job(self, call: Call) -> status.JobStatus:
@@ -90,9 +88,9 @@ class Board:
         why = why and await elsewhere.complete_why(coordinator, target, why)
         return status.JobStatus(replace(job, refusals={}), why, plot)
 
-    async def tail(self, call: Call) -> web.Response:
+    async def tail(self, call: Call) -> Cursor:
         self._coordinator.flush()
-        return call.reply(await tail.find(self._agents, find(self._coordinator, call.part("id"))))
+        return await tail.find(self._agents, find(self._coordinator, call.part("id")))
 
     @_shared()
     async def plan(self, call: Call) -> status.PlanStatus:
