@@ -123,7 +123,7 @@ def usage(folder):
     with closing(Dibs(folder)) as cluster:
         report("Counting 1,000,000 older jobs, once", "s", {"dibs": timed(lambda: until(counted))})
         assert "biggest waste" in run(DIBS, "usage")
-        for words in ("", "--since 100d", "--by queue,month", "--by user,month --csv", "--by day"):
+        for words in ("", "--since 100d", "--by queue,month", "--by user,month --csv", "--by day", "--by week"):
             figures = medians(11, usage=process_ms(DIBS, "usage", *words.split()), ls=process_ms(DIBS, "ls"))
             report(f"dibs usage {words}".strip(), "ms", figures)
 

@@ -18,7 +18,12 @@ from dibs_shared.units import count_of
 
 @click.group()
 def token() -> None:
-    """Let machines join, and people in from other machines."""
+    """Let machines join, and people in from other machines.
+
+    \b
+    Example:
+      dibs token create --user ann
+    """
 
 
 @token.command()

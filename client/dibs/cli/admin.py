@@ -16,7 +16,12 @@ from dibs_shared.units import count_of, format_size
 
 @click.group()
 def queue() -> None:
-    """Share the cluster between queues."""
+    """Share the cluster between queues.
+
+    \b
+    Example:
+      dibs queue create vision --weight 2
+    """
 
 
 @queue.command("ls")
@@ -85,7 +90,12 @@ _add(queue, "delete", Client.delete_queue, "Delete a queue that has no jobs and 
 
 @click.group()
 def node() -> None:
-    """Look at one node, or change it."""
+    """Look at one node, or change it.
+
+    \b
+    Example:
+      dibs node show gpu-1
+    """
 
 
 @node.command("show")

@@ -23,7 +23,12 @@ _SLOT_SECONDS, _JOBS_SHOWN = 1800, 50
 
 @click.group()
 def cluster() -> None:
-    """Tell the planner of other clusters, and of each one's grid. This one is `local`."""
+    """Tell the planner of other clusters, and of each one's grid. This one is `local`.
+
+    \b
+    Example:
+      dibs cluster set local --zone GB
+    """
 
 
 def _options() -> list[click.Parameter]:

@@ -69,7 +69,12 @@ def _task_row(task: RunningTask) -> tuple[object, ...]:
 
 @click.group()
 def volume() -> None:
-    """Named space on one node, which outlives the jobs that use it."""
+    """Named space on one node, which outlives the jobs that use it.
+
+    \b
+    Example:
+      dibs volume create cache:100G
+    """
 
 
 @volume.command("ls")

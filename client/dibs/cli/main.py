@@ -26,7 +26,9 @@ COMMANDS = {
     "installing": ("install",),
     "backups": ("backup", "restore"),
     "services": ("coordinator", "agent"),
+    "completing": ("completion",),
 }
+COMPLETION_VARIABLE = "_DIBS_COMPLETE"
 
 
 class LazyGroup(click.Group):
@@ -37,6 +39,8 @@ class LazyGroup(click.Group):
         for module, names in COMMANDS.items():
             if cmd_name in names:
                 command: click.Command = getattr(import_module(f"dibs.cli.{module}"), cmd_name)
+                if COMPLETION_VARIABLE in os.environ:
+                    import_module("dibs.cli.completing").equip(command)
                 return command
         return None
 
@@ -59,7 +63,7 @@ def complain(message: str) -> None:
 def main() -> None:
     gc.freeze()  # What is imported by now lives to the end, so neither collections nor the exit need walk it.
     try:
-        status = dibs.main(prog_name="dibs", standalone_mode=False)
+        status = dibs.main(prog_name="dibs", complete_var=COMPLETION_VARIABLE, standalone_mode=False)
         sys.stdout.flush()
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()

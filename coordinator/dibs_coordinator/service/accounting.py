@@ -27,7 +27,7 @@ _PERIODS = {
     "month": "substr(day, 1, 7)",
     "year": "substr(day, 1, 4)",
 }
-_TOTALS = ", ".join(f"total({name})" for name in Sums.__struct_fields__)
+_TOTALS = ", ".join(f"total({name}) AS {name}" for name in Sums.__struct_fields__)
 _FROM_JSON = ", ".join(
     f"json_extract(value, '$[{number}]') AS {name}"
     for number, name in enumerate(("day", "user", "queue", *Sums.__struct_fields__))
@@ -115,8 +115,11 @@ class _Reader:
         filters = "".join(f" AND {name} = :{name}" for name in ("user", "queue") if self._values[name] is not None)
         grouping = ", ".join(key for key in keys if key != "NULL") or "NULL"
         for source, first, stop in self._sources(by_month):
-            query = f"SELECT {', '.join(keys)}, {_TOTALS} FROM {source} AND day >= '{first}' AND day < '{stop}'"
-            for row in self._db.execute(f"{query}{filters} GROUP BY {grouping}", self._values):
+            rows = f"{source} AND day >= '{first}' AND day < '{stop}'{filters}"
+            if grouping == _PERIODS["week"]:  # Rows lie in the order of their days, which spares a large sort.
+                rows = f"(SELECT day, {_TOTALS} FROM {rows} GROUP BY day)"
+            query = f"SELECT {', '.join(keys)}, {_TOTALS} FROM {rows} GROUP BY {grouping}"
+            for row in self._db.execute(query, self._values):
                 key, figures = row[:3], row[3:]
                 groups[key] = Sums(*map(add, figures, astuple(groups[key]))) if key in groups else Sums(*figures)
                 if len(groups) > MAX_ROWS:
