@@ -27,6 +27,7 @@ bench: $(VENV)/ready
 	$(BIN)/python benchmarks/placement.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/scripting.py
+	$(BIN)/python benchmarks/page.py
 
 faults: $(VENV)/ready
 	$(BIN)/python -m tests.faults 0 10000

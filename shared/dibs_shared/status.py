@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from dibs_shared.api import Count, JobDetail, JobInfo, NodeInfo, QueueInfo, Request, RunningTask, Why
+from dibs_shared.api import Count, JobDetail, JobInfo, NodeInfo, QueueInfo, Request, RunningTask
 from dibs_shared.carbon import PlanInfo
 
 Span = Literal["15m", "2h", "1d", "7d"]
@@ -114,7 +114,6 @@ class Queues(Struct):
 
 class JobStatus(Struct):
     job: JobDetail  # Without `refusals`.
-    why: Why | None  # While any task waits.
     plot: Plot | None
 
 

@@ -39,7 +39,7 @@ TABLE = [
     *(("GET", path, None, USERS) for path in ("/metrics", "/v1/status")),
     *(
         ("GET", f"/v1/status/{path}", None, USERS)
-        for path in ("waits", "nodes", "nodes/{name}", "queues", "jobs", "jobs/{id}", "plan")
+        for path in ("waits", "nodes", "nodes/{name}", "queues", "jobs", "jobs/{id}", "jobs/{id}/why", "plan")
     ),
     ("GET", "/v1/status/jobs/{id}/tail", None, OWNER),
     ("POST", "/v1/jobs", JOB, USERS - {"root, local"}),

@@ -76,7 +76,7 @@ def test_on_a_shared_cluster_each_user_has_their_own_address(site):
 
 
 def test_jobs_are_found_by_words_state_and_id_a_page_at_a_time(client, web):
-    many = client.submit_many({"command": ["fit", f"Seed={n}"], "name": "Paged", "hold": True} for n in range(60))
+    many = client.submit_many({"command": ["fit", f"Seed={n}"], "name": "Paged", "hold": True} for n in range(510))
     failed = client.submit(["sh", "-c", "exit 3"], name="paged 100%")
     failed.wait()
 
@@ -86,10 +86,18 @@ def test_jobs_are_found_by_words_state_and_id_a_page_at_a_time(client, web):
 
     newest_first = [job.id for job in reversed(many)]
     assert found("search=paged&state=waiting") == (newest_first[:50], newest_first[49])
-    assert found(f"search=paged&state=waiting&before={newest_first[49]}") == (newest_first[50:], None)
-    assert found("search=PAGED+seed%3D59")[0] == [many[59].id]
+    assert found(f"search=paged&state=waiting&before={newest_first[489]}") == (newest_first[490:], None)
+    assert found("search=PAGED+seed%3D509")[0] == [many[509].id]
     assert found("search=paged&state=failed")[0] == found(f"search={quote('d 100%')}")[0][:1] == [failed.id]
     assert found(f"search={many[3].id}")[0][0] == many[3].id
+    many[0].update(name="Größe")
+    assert found(f"search={quote('GRÖSSE')}")[0] == [many[0].id]
     assert (
         found("search=paged&state=running")[0] == found("search=paged&user=nobody")[0] == found("search=%ff'")[0] == []
     )
+
+
+def test_the_address_outlasts_a_crash(cluster, web):
+    cluster.kill("scheduler")
+    assert until(lambda: web.ask("/v1/me")[0] == 200)
+    until(lambda: web.get("/v1/status")["nodes"]["up"])

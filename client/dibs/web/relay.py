@@ -65,6 +65,16 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = do_HEAD = do_GET
 
+    def finish(self) -> None:
+        """Closing on a body that is still coming would keep its sender from reading why it was refused."""
+        with suppress(OSError):
+            self.connection.shutdown(socket.SHUT_WR)
+            self.connection.settimeout(_STRANGER_SECONDS)
+            until = time.monotonic() + _STRANGER_SECONDS
+            while self.connection.recv(_PIECE_BYTES) and time.monotonic() < until:
+                pass
+        super().finish()
+
     def log_message(self, format: str, *args: Any) -> None:
         pass
 
@@ -115,7 +125,7 @@ class _Handler(BaseHTTPRequestHandler):
             cluster.sock.settimeout(PATIENCE_SECONDS)
             try:
                 cluster.request(self.command, self.path, body, headers)
-            except BrokenPipeError:  # It may have refused the request at its head, and said why.
+            except ConnectionError:  # It may have refused the request at its head, and said why.
                 self.close_connection = True
             return cluster.getresponse()
         except (OSError, HTTPException):

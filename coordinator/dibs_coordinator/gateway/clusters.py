@@ -16,7 +16,7 @@ from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.dispatcher import Dispatcher
 from dibs_coordinator.service.operations import Target
 from dibs_shared import api, carbon
-from dibs_shared.carbon import ANY, LOCAL, ClusterChange, ClusterInfo, PlanInfo, PlannedJob, Receipt
+from dibs_shared.carbon import ANY, LOCAL, ClusterChange, ClusterInfo, Load, PlanInfo, PlannedJob, Receipt
 from dibs_shared.errors import BadInput, Conflict, NotFound
 from dibs_shared.moments import format_moment
 from dibs_shared.services import check_node_name
@@ -124,8 +124,8 @@ class Clusters:
         await coordinator.committed()
         return api.Ids([])
 
-    def _info(self, known: Known, now: float, with_forecast: bool = False) -> ClusterInfo:
-        site, remote = self._dispatcher.site(known, now), self._dispatcher.remotes.get(known.name)
+    def _info(self, known: Known, now: float, with_forecast: bool = False, load: Load | None = None) -> ClusterInfo:
+        site, remote = self._dispatcher.site(known, now, load), self._dispatcher.remotes.get(known.name)
         forecast, load = None if site.is_stale else site.forecast, site.load
         notes = [remote.problem if remote else "", f"It takes only jobs of {known.user}." * bool(known.user)]
         if failure := self._dispatcher.fetch_failures.get(known.name):
@@ -165,9 +165,12 @@ class Clusters:
         await self._dispatcher.settled()
         return self.present_plan()
 
-    def present_plan(self) -> PlanInfo:
+    def present_plan(self, local: Load | None = None) -> PlanInfo:
         cluster, dispatcher, book = self._coordinator.present(), self._dispatcher, self._coordinator.book
-        clusters = [self._info(known, cluster.now, with_forecast=True) for known in book.clusters.values()]
+        clusters = [
+            self._info(known, cluster.now, with_forecast=True, load=local if name == LOCAL else None)
+            for name, known in book.clusters.items()
+        ]
         notes = [f"{one.name}: {one.note}" for one in clusters if one.note]
         if dispatcher.failure:
             notes.append(f"The solver failed ({dispatcher.failure}), so jobs run rather than wait.")

@@ -111,6 +111,7 @@ def routes(
     yield get("/v1/status/queues", USER, board.queues)
     yield get("/v1/status/jobs", USER, board.jobs)
     yield get("/v1/status/jobs/{id}", USER, board.job)
+    yield get("/v1/status/jobs/{id}/why", USER, board.why)
     yield get("/v1/status/jobs/{id}/tail", OWNER, board.tail)
     yield get("/v1/status/plan", USER, board.plan)
 

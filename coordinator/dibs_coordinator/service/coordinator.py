@@ -5,7 +5,7 @@ import logging
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
 from typing import Protocol
@@ -64,6 +64,7 @@ class Coordinator:
         self.store, self.history, self.settings, self.access = store, History(store), settings, Access(settings)
         self.links: dict[str, Link] = {}
         self.planning, self.counters = Planning(), Counters()
+        self.on_update: Callable[[int], None] = lambda job: None  # Its options have been changed.
         self._loop = asyncio.get_running_loop()
         self._commit: asyncio.Future[DibsError | None] | None = None  # Set while a commit is due.
         self._alarm: asyncio.TimerHandle | None = None

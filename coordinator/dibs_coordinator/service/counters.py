@@ -58,8 +58,8 @@ class Counters:
                 metric.remove_by_labels({"queue": queue})
 
     def _count_tasks(self, cluster: Cluster, effects: Effects) -> None:
-        for (id, state, reason), count in Tally((one.job, one.state, one.reason) for one in effects.attempts).items():
-            queue = (effects.jobs.get(id) or cluster.jobs[id]).ask.queue
+        ends = zip(effects.asks, effects.attempts, strict=True)
+        for (queue, state, reason), count in Tally((ask.queue, one.state, one.reason) for ask, one in ends).items():
             self._ends.labels(queue, state, reason or "none").inc(count)
             if reason == "evicted":
                 self._evictions.labels(queue).inc(count)

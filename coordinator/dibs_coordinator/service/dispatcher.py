@@ -81,7 +81,7 @@ class Dispatcher(Planning):
         movable = {id for id, record in records.items() if record.is_movable}
         return reading.load_of(self._coordinator.cluster, records, movable)
 
-    def site(self, known: Known, now: float) -> Site:
+    def site(self, known: Known, now: float, load: Load | None = None) -> Site:
         forecast = (
             self._coordinator.book.intensity(known.name, now - DAY, now + HORIZON_SECONDS + DAY)
             if known.has_source
@@ -89,7 +89,7 @@ class Dispatcher(Planning):
         )
         is_old = bool(known.grid.zone) and known.fetched_at < now - STALE_SECONDS
         is_stale = forecast is not None and (is_old or forecast.known_until(now) <= now)
-        return Site(known.name, known.power, self.load_of(known.name) or Load(), forecast, is_stale)
+        return Site(known.name, known.power, load or self.load_of(known.name) or Load(), forecast, is_stale)
 
     def follow_clusters(self) -> None:
         known = self._coordinator.book.clusters

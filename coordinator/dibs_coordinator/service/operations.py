@@ -199,6 +199,7 @@ def update(coordinator: Coordinator, caller: Caller, request: api.Update) -> lis
         for job, spec, planned in updated:
             coordinator.apply(Updated(job))
             coordinator.store.replace_spec(job.id, msgpack.encode(spec))
+            coordinator.on_update(job.id)
             if planned:
                 coordinator.apply(Held(job.id, True))
                 flexible.changed(coordinator, planned)

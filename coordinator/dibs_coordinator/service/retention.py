@@ -78,5 +78,6 @@ def _erase(coordinator: Coordinator, ids: list[int]) -> None:
             room -= db.execute(query, (id, 1 << 62 if stop is None else stop)).rowcount
             if room < 0:
                 return
-        for table, key in (("never_ran", "job"), ("flexible", "job"), ("dependencies", "parent"), ("specs", "job")):
+        for table in ("never_ran", "flexible", "plots", "dependencies", "specs"):
+            key = "parent" if table == "dependencies" else "job"
             db.execute(f"DELETE FROM {table} WHERE {key} = ?", (id,))

@@ -76,6 +76,7 @@ MIGRATIONS = [
     ) WITHOUT ROWID;
     INSERT INTO meta SELECT 'last_uncounted_job', max(id) FROM jobs;
     """,
+    "CREATE TABLE plots (id INTEGER PRIMARY KEY, job INTEGER UNIQUE, record BLOB NOT NULL)",
 ]
 STORE_NAME = "store.db"
 # Each opening takes its own block of span and slot ids, so none is used twice and no counter is saved.

@@ -12,16 +12,18 @@ from dibs_coordinator.gateway.agents import Agents
 from dibs_coordinator.gateway.clusters import Clusters
 from dibs_coordinator.gateway.entrance import Entrance
 from dibs_coordinator.gateway.http import Call, Handle
+from dibs_coordinator.gateway.queries import Queries
 from dibs_coordinator.gateway.status import searching, summaries, tail
 from dibs_coordinator.gateway.status.metrics import Metrics
 from dibs_coordinator.gateway.status.pacing import Answers
 from dibs_coordinator.gateway.status.recorder import Recorder
+from dibs_coordinator.gateway.status.texts import JobTexts
 from dibs_coordinator.gateway.views import Views
 from dibs_coordinator.service.administration import find_node
 from dibs_coordinator.service.dispatcher import Dispatcher
 from dibs_coordinator.service.operations import find
 from dibs_shared import status
-from dibs_shared.api import Cursor
+from dibs_shared.api import Cursor, Why
 
 _TASKS_SHOWN, _PLANNED_SHOWN = 256, 100
 
@@ -45,7 +47,7 @@ def _shared(by_user: bool = False) -> Callable[[Handle], Handle]:
 class Board:
     def __init__(self, agents: Agents, entrance: Entrance, dispatcher: Dispatcher) -> None:
         self._coordinator, self._agents, self._entrance = agents.coordinator, agents, entrance
-        self._clusters = Clusters(self._coordinator, dispatcher)
+        self._clusters, self._texts = Clusters(self._coordinator, dispatcher), JobTexts(self._coordinator)
         self.recorder, self.answers = Recorder(self._coordinator), Answers()
         self.metrics = Metrics(self._coordinator, self.recorder)
 
@@ -76,17 +78,19 @@ class Board:
 
     @_shared()
     async def jobs(self, call: Call, query: status.JobsQuery) -> status.FoundJobs:
-        return await searching.jobs(self._coordinator, query)
+        self._texts.read_ahead()
+        return await searching.jobs(self._coordinator, self._texts, query)
 
-    @_shared(by_user=True)  # What would start a job depends on who asks.
+    @_shared()
     async def job(self, call: Call) -> status.JobStatus:
         coordinator, views = self._coordinator, Views(self._coordinator)
         target = find(coordinator, call.part("id"))
-        job, plot = views.detail(target), self.recorder.job_plot(target.job.id)
-        why = views.why(target, call.caller.is_admin) if job.counts["pending"] + job.counts["held"] else None
-        job = await elsewhere.complete(coordinator, target, job)
-        why = why and await elsewhere.complete_why(coordinator, target, why)
-        return status.JobStatus(replace(job, refusals={}), why, plot)
+        job = await elsewhere.complete(coordinator, target, views.detail(target))
+        return status.JobStatus(replace(job, refusals={}), self.recorder.job_plot(target.job.id))
+
+    @_shared(by_user=True)  # What would start a job depends on who asks.
+    async def why(self, call: Call) -> Why:
+        return await Queries(self._coordinator).why(call)
 
     async def tail(self, call: Call) -> Cursor:
         self._coordinator.flush()
@@ -94,7 +98,7 @@ class Board:
 
     @_shared()
     async def plan(self, call: Call) -> status.PlanStatus:
-        plan = self._clusters.present_plan()
+        plan = self._clusters.present_plan(summaries.load(self._coordinator.present()))
         both = [(job.grams, job.grams_at_once) for job in plan.jobs if job.grams is not None and job.grams_at_once]
         grams, at_once = (sum(pair[which] for pair in both) for which in (0, 1))
         return status.PlanStatus(replace(plan, jobs=plan.jobs[:_PLANNED_SHOWN]), len(plan.jobs), grams, at_once)

@@ -1,6 +1,7 @@
 """Adds up what running tasks request and use, every few seconds, and keeps its history."""
 
 import asyncio
+import logging
 import time
 from collections import defaultdict
 from contextlib import suppress
@@ -12,14 +13,15 @@ from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.gateway.status.pacing import Pacer
 from dibs_coordinator.gateway.status.series import MAX_POINTS, Series
 from dibs_coordinator.service.coordinator import Coordinator
-from dibs_shared.errors import DibsError
 from dibs_shared.link import USAGE_SECONDS
 from dibs_shared.status import Plot, Span
 from dibs_shared.units import parse_duration, plain_amount
 
+log = logging.getLogger(__name__)
+
 RESOURCES = ("cpus", "mem", "gpus")
-MAX_RUNNING_PLOTS, MAX_ENDED_PLOTS = 1000, 500
-_SHARE_OF_TIME = 0.005
+MAX_RUNNING_PLOTS, MAX_SAVED_PLOTS = 1000, 10_000
+_SHARE_OF_TIME, _LONGEST_PAUSE_SECONDS = 0.005, 45
 _SAVE_SECONDS = 300
 _KEY = "use_over_time"
 
@@ -66,67 +68,83 @@ def _use_of(cluster: Cluster, job: int) -> Use | None:
 
 class Recorder:
     def __init__(self, coordinator: Coordinator) -> None:
-        self._coordinator = coordinator
+        self._coordinator, self._store = coordinator, coordinator.store
         self.whole = Use()
         self.by_account: dict[tuple[str, str], Use] = {}  # By queue and user.
-        self._running: dict[int, Series] = {}
-        self._ended: dict[int, Series] = {}
+        self._jobs: dict[int, Series] = {}  # Those that run. The others' are in the store.
         self._spans: dict[Span, Series] = {span: Series(parse_duration(span) / MAX_POINTS) for span in get_args(Span)}
         with suppress(DecodeError):  # Only a picture is lost.
-            self._spans |= msgpack.decode(coordinator.store.meta(_KEY) or b"", type=dict[Span, Series])
+            self._spans |= msgpack.decode(self._store.meta(_KEY) or b"", type=dict[Span, Series])
+        self._saved_at = time.monotonic()
 
     def cluster_plot(self, span: Span) -> Plot:
         return self._spans[span].plot(_CLUSTER_COLUMNS)
 
     def job_plot(self, job: int) -> Plot | None:
         """A job that is asked about is recorded from then on, in place of the one that began last."""
-        if job in self._coordinator.cluster.leases_of and job not in self._running:
-            if len(self._running) >= MAX_RUNNING_PLOTS:
-                self._running.popitem()
-            self._running = {job: self._series_for(job)} | self._running
-        series = self._running.get(job) or self._ended.get(job)
-        return series.plot(Use._fields) if series and series.points else None
+        series = self._jobs.get(job) or self._load(job)
+        if job in self._coordinator.cluster.leases_of and job not in self._jobs:
+            if len(self._jobs) >= MAX_RUNNING_PLOTS:
+                self._jobs.popitem()
+            self._jobs = {job: series} | self._jobs
+        return series.plot(Use._fields) if series.points else None
 
-    def _series_for(self, job: int) -> Series:
-        return self._ended.pop(job, None) or Series(USAGE_SECONDS)
+    def _load(self, job: int) -> Series:
+        record = self._store.one("SELECT record FROM plots WHERE job = ?", job)
+        return msgpack.decode(record, type=Series) if record else Series(USAGE_SECONDS)
 
     async def run(self) -> None:
-        saved_at = time.monotonic()
         while True:
-            await self._measure(pacer := Pacer())
-            if time.monotonic() > saved_at + _SAVE_SECONDS:
-                saved_at = time.monotonic()
-                with suppress(DibsError), self._coordinator.changing():
-                    self._coordinator.store.set_meta(_KEY, msgpack.encode(self._spans))
-            await asyncio.sleep(max(USAGE_SECONDS, pacer.seconds / _SHARE_OF_TIME))
+            took = 0.0
+            try:
+                took = await self.record()
+            except Exception:  # No plot is worth stopping the scheduler for.
+                log.exception("The cluster's use could not be recorded")
+            await asyncio.sleep(min(_LONGEST_PAUSE_SECONDS, max(USAGE_SECONDS, took / _SHARE_OF_TIME)))
 
-    async def _measure(self, pacer: Pacer) -> None:
-        now, by_account = time.time(), defaultdict[tuple[str, str], list[Use]](list)
-        cluster = self._coordinator.cluster
-        for id in list(cluster.leases_of):
-            if use := _use_of(cluster, id):
+    async def record(self) -> float:
+        """Returns the seconds of work that it took."""
+        pacer, now, by_account = Pacer(), time.time(), defaultdict[tuple[str, str], list[Use]](list)
+        for id in list(self._coordinator.cluster.leases_of):
+            if use := _use_of(cluster := self._coordinator.cluster, id):
                 ask = cluster.jobs[id].ask
                 by_account[ask.queue, ask.user].append(use)
-                if id not in self._running and len(self._running) < MAX_RUNNING_PLOTS:
-                    self._running[id] = self._series_for(id)
-                if series := self._running.get(id):
+                if id not in self._jobs and len(self._jobs) < MAX_RUNNING_PLOTS:
+                    self._jobs[id] = self._load(id)
+                if series := self._jobs.get(id):
                     series.squeeze(now, use)
             if pacer.is_due():
                 await pacer.pause()
-        self._retire(cluster)
         self.by_account = {account: total(uses) for account, uses in by_account.items()}
         self.whole = total(list(self.by_account.values()))
-        held, running = cluster.queues.root.held, len(cluster.leases_of)
-        requested = (plain_amount(resource, held.get(resource, 0)) for resource in RESOURCES)
-        used = map(self.whole.used, RESOURCES)
-        values = tuple(
-            map(float, (*requested, *used, *capacity(cluster).values(), running, len(cluster.jobs) - running))
-        )
+        figures = _figures_of(self._coordinator.cluster, self.whole)
         for series in self._spans.values():
-            series.slide(now, values)
+            series.slide(now, figures)
+        self._save()
+        return pacer.seconds
 
-    def _retire(self, cluster: Cluster) -> None:
-        for id in self._running.keys() - cluster.leases_of.keys():
-            self._ended[id] = self._running.pop(id)
-        while len(self._ended) > MAX_ENDED_PLOTS:
-            del self._ended[next(iter(self._ended))]
+    def _save(self) -> None:
+        """The plots of jobs that have stopped; and now and then, all."""
+        coordinator, db = self._coordinator, self._store.db
+        stopped = {id: self._jobs.pop(id) for id in self._jobs.keys() - coordinator.cluster.leases_of.keys()}
+        plots = {id: series for id, series in stopped.items() if len(series.points) > 1}
+        if time.monotonic() > self._saved_at + _SAVE_SECONDS:
+            self._saved_at, plots = time.monotonic(), plots | self._jobs
+            with coordinator.changing():
+                self._store.set_meta(_KEY, msgpack.encode(self._spans))
+        if plots:
+            with coordinator.changing():
+                rows = [(id, msgpack.encode(series)) for id, series in plots.items()]
+                db.executemany(
+                    "INSERT INTO plots VALUES (NULL, ?, ?) ON CONFLICT (job) DO UPDATE SET record = excluded.record",
+                    rows,
+                )
+                db.execute("DELETE FROM plots WHERE id <= (SELECT max(id) FROM plots) - ?", (MAX_SAVED_PLOTS,))
+
+
+def _figures_of(cluster: Cluster, use: Use) -> tuple[float, ...]:
+    """In the order of `_CLUSTER_COLUMNS`."""
+    held, running = cluster.queues.root.held, len(cluster.leases_of)
+    requested = [plain_amount(resource, held.get(resource, 0)) for resource in RESOURCES]
+    figures = *requested, *map(use.used, RESOURCES), *capacity(cluster).values(), running, len(cluster.jobs) - running
+    return tuple(map(float, figures))

@@ -1,7 +1,7 @@
 """Finds one page of nodes or jobs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from heapq import nsmallest
 from itertools import islice
@@ -9,8 +9,10 @@ from itertools import islice
 from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.model import Job, Node
 from dibs_coordinator.core.nodes import GPUS_LEFT
+from dibs_coordinator.core.reasons import Explainer
 from dibs_coordinator.gateway import overview
 from dibs_coordinator.gateway.status.pacing import Pacer
+from dibs_coordinator.gateway.status.texts import BLOCK, MAX_JOBS_SEARCHED, JobTexts, folded
 from dibs_coordinator.gateway.views import Views
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.operations import Target
@@ -18,19 +20,8 @@ from dibs_coordinator.service.store import decode_job
 from dibs_shared import api, status
 
 NODES_PER_PAGE, JOBS_PER_PAGE, WAITS_SHOWN = 24, 50, 5
-MAX_JOBS_SEARCHED = 200_000
-_IDS_PER_QUERY, _MAX_WORDS, _LONGEST_COMMAND = 2000, 8, 200
-# A spec begins with its command. What follows its key "env" is secret, so not even the time taken may depend on it.
-_HAS_WORD = (
-    "(instr(lower(name || ' ' || user || ' ' || queue), {word}) OR (SELECT instr(lower(CAST("
-    "coalesce(nullif(substr(spec, 1, instr(spec, x'a3656e76')), x''), spec) AS TEXT)), {word}) "
-    "FROM specs WHERE job = id))"
-)
-
-
-def _fold(text: str) -> str:
-    """As SQLite does: only ASCII has cases."""
-    return text.encode().lower().decode()
+_MAX_WORDS, _LONGEST_COMMAND = 8, 200
+_LIVE = ("running", "waiting")
 
 
 @lru_cache(maxsize=1)
@@ -67,65 +58,60 @@ def _rows(coordinator: Coordinator, jobs: list[Job]) -> list[api.JobInfo]:
 
 
 def waits(coordinator: Coordinator, user: str) -> status.Waits:
-    """The head of each line tells why all of that line waits. After those come jobs that are in no line."""
+    """The head of a line tells why all of it waits. Then come jobs in no line, and last those that run in part."""
     cluster = coordinator.present()
-    heads, in_line = [line.head for line in cluster.lines.by_key.values()], cluster.lines.by_job
+    heads, in_line = {line.head for line in cluster.lines.by_key.values()}, cluster.lines.by_job
     others = cluster.waiting.keys() - in_line.keys() if len(cluster.waiting) > len(in_line) else set()
-    groups = [heads, list(others - cluster.leases_of.keys())]
-    own = [
-        [id for id in group if cluster.jobs[id].ask.user == user] for group in groups if cluster.jobs_by_user.get(user)
-    ]
-    ids = [id for group in (own if any(own) else groups) for id in nsmallest(WAITS_SHOWN, group)]
-    return status.Waits(_rows(coordinator, [cluster.jobs[id] for id in ids[:WAITS_SHOWN]]), are_own=any(own))
+    running = {id for id in heads | others if id in cluster.leases_of}
+    groups = [heads - running, others - running, running]
+    own = [{id for id in ids if cluster.jobs[id].ask.user == user} for ids in groups if cluster.jobs_by_user.get(user)]
+    first = [id for ids in (own if any(own) else groups) for id in nsmallest(WAITS_SHOWN, ids)][:WAITS_SHOWN]
+    infos, explainer = _rows(coordinator, [cluster.jobs[id] for id in first]), Explainer(cluster)
+    for info in infos:
+        info.message = info.message or explainer.briefly(cluster.jobs[info.id])[1]
+    return status.Waits(infos, are_own=any(own))
 
 
-async def jobs(coordinator: Coordinator, query: status.JobsQuery) -> status.FoundJobs:
+async def jobs(coordinator: Coordinator, texts: JobTexts, query: status.JobsQuery) -> status.FoundJobs:
     coordinator.flush()
-    found, pacer, newest = list[Job](), Pacer(), coordinator.store.next_job_id()
+    newest, words, pacer = coordinator.store.next_job_id(), folded(query.search).split()[:_MAX_WORDS], Pacer()
     stop = min(query.before or newest, newest)
-    last = max(0, stop - MAX_JOBS_SEARCHED) if query.search or query.state not in ("running", "waiting") else 0
-    words = _fold(query.search).split()[:_MAX_WORDS]
-    if re.fullmatch(r"[0-9]{1,18}", query.search.strip()) and query.before is None:
-        found += filter(None, [coordinator.history.job(int(query.search))])
-    named = [job.id for job in found]
-    while stop > last and len(found) <= JOBS_PER_PAGE:
-        ids, stop = range(max(last, stop - _IDS_PER_QUERY), stop), max(last, stop - _IDS_PER_QUERY)
-        matches = (job for job in _matching(coordinator, query, words, ids) if job.id not in named)
-        found += islice(matches, JOBS_PER_PAGE + 1 - len(found))
+    last = 0 if query.state in _LIVE and not words else max(0, stop - MAX_JOBS_SEARCHED) // BLOCK
+    named = [int(words[0])] if len(words) == 1 and re.fullmatch(rb"[0-9]{1,18}", words[0]) else []
+    found = list(_matching(coordinator, query, named)) if query.before is None else []
+    for block in range((stop - 1) // BLOCK, last - 1, -1):
+        ids: Sequence[int] = range(block * BLOCK, min(stop, (block + 1) * BLOCK))
+        if words:
+            ids = [id for id in texts.matching(block, words) if id < stop and id not in named]
+        found += islice(_matching(coordinator, query, ids), JOBS_PER_PAGE + 1 - len(found))
+        if len(found) > JOBS_PER_PAGE:
+            break
         if pacer.is_due():
             await pacer.pause()
             coordinator.flush()
-    before = found[JOBS_PER_PAGE - 1].id if len(found) > JOBS_PER_PAGE else last if last > 1 else None
-    # Any of them may have changed, or been erased, during a pause.
-    current = (coordinator.cluster.jobs.get(job.id) or coordinator.history.job(job.id) for job in found[:JOBS_PER_PAGE])
-    return status.FoundJobs(_rows(coordinator, list(filter(None, current))), before)
+    before = found[JOBS_PER_PAGE - 1] if len(found) > JOBS_PER_PAGE else last * BLOCK or None
+    # Any of them may have been erased during a pause.
+    page = (coordinator.cluster.jobs.get(id) or coordinator.history.job(id) for id in found[:JOBS_PER_PAGE])
+    return status.FoundJobs(_rows(coordinator, list(filter(None, page))), before)
 
 
-def _matching(coordinator: Coordinator, query: status.JobsQuery, words: list[str], ids: range) -> Iterator[Job]:
-    """The newest first. SQL narrows them down, and what it cannot see inside a record is checked here."""
-    cluster, is_live = coordinator.cluster, query.state in ("running", "waiting")
-    if query.state == "running" and cluster.leases_of.keys().isdisjoint(ids):
+def _matching(coordinator: Coordinator, query: status.JobsQuery, ids: Sequence[int]) -> Iterator[int]:
+    """Those of the ids, which rise, that have the query's state, user and queue. The newest first."""
+    cluster, state = coordinator.cluster, query.state
+    if state in _LIVE:
+        among = cluster.leases_of.keys() if state == "running" else cluster.waiting.keys()
+        ids = sorted(among & ids)
+    if not ids:
         return
     conditions = [
-        "id >= :first AND id < :stop",
+        "id BETWEEN :first AND :last",
         *(f"{key} = :{key}" for key in ("user", "queue") if getattr(query, key)),
     ]
-    conditions += ["NOT ended"] if is_live else [] if query.state == "all" else ["ended"]
-    # A record names these counts only when they are not zero.
-    conditions += ["instr(record, CAST(:state AS BLOB))"] * (not is_live and query.state != "all")
-    conditions += [_HAS_WORD.format(word=f":word{number}") for number in range(len(words))]
-    values = {"first": ids.start, "stop": ids.stop, "user": query.user, "queue": query.queue, "state": query.state}
-    values |= {f"word{number}": word for number, word in enumerate(words)}
+    # A record names its count of tasks in a state only if that is not zero, which spares decoding most.
+    conditions += ["ended AND instr(record, CAST(:state AS BLOB))"] * (state not in ("all", *_LIVE))
+    values = {"first": ids[0], "last": ids[-1], "user": query.user, "queue": query.queue, "state": state}
     sql = f"SELECT id, record FROM jobs WHERE {' AND '.join(conditions)} ORDER BY id DESC"
-    for id, record in coordinator.store.db.execute(sql, values):
-        if is_live and not (id in cluster.leases_of if query.state == "running" else id in cluster.waiting):
-            continue
-        job = decode_job(record)
-        if (is_live or query.state in ("all", job.outcome)) and (not words or _has_words(coordinator, job, words)):
-            yield job
-
-
-def _has_words(coordinator: Coordinator, job: Job, words: list[str]) -> bool:
-    command = coordinator.store.short_command(job.id) or [job.program]
-    text = _fold(" ".join([job.name, job.ask.user, job.ask.queue, *command]))
-    return all(word in text for word in words)
+    wanted = ids if isinstance(ids, range) else set(ids)
+    for id, record in coordinator.store.db.execute(sql, values).fetchall():
+        if id in wanted and (state in ("all", *_LIVE) or decode_job(record).outcome == state):
+            yield id

@@ -4,6 +4,7 @@ import socket
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from heapq import nlargest
+from math import inf
 
 from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.nodes import GPUS_LEFT, Host
@@ -11,6 +12,7 @@ from dibs_coordinator.core.queues import Account
 from dibs_coordinator.gateway import overview
 from dibs_coordinator.gateway.status.recorder import RESOURCES, Recorder, Use, capacity, total
 from dibs_shared import status
+from dibs_shared.carbon import Load
 from dibs_shared.units import plain_amount
 
 NODE_STATES = ("up", "silent", "draining", "drained", "disk-full", "mem-short")
@@ -65,6 +67,12 @@ def _supply(cluster: Cluster, resource: str, use: Use) -> status.Supply:
         "waiting": sum(queue.waiting.get(resource, 0) for queue in queues.by_name.values()),
     }
     return status.Supply(used=use.used(resource), **{key: plain_amount(resource, one) for key, one in amounts.items()})
+
+
+def load(cluster: Cluster) -> Load:
+    """Enough of it to show. The planner's own goes through every running task."""
+    cpus, _, gpus = capacity(cluster).values()
+    return Load((cpus, 0, gpus), ordinary=[(inf, (_plain(cluster.queues.root.held)["cpus"], 0, 0))])
 
 
 def _plain(amounts: Mapping[str, int]) -> dict[str, float]:

@@ -1,6 +1,8 @@
 // The token is kept for this origin alone and sent as a header. There is no cookie, so a request that another
 // site causes carries no proof of who we are.
 
+import { setClock } from "./format.js";
+
 export class Refusal extends Error {
   /** Status 0: there was no answer. */
   constructor(status, message) {
@@ -40,6 +42,7 @@ async function send(path, options, token) {
     throw new Refusal(0, "No answer from the cluster. If this lasts, run `dibs web` again.");
   }
   if (!reply.ok) throw new Refusal(reply.status, body.message);
+  setClock(reply.headers.get("Date"));
   return body;
 }
 

@@ -1,7 +1,7 @@
 // Plots over time. The drawing stretches to its box, and its labels are ordinary text, so nothing is measured.
 
 import { h } from "./dom.js";
-import { moment } from "./format.js";
+import { moment, now } from "./format.js";
 import { key, share } from "./parts.js";
 
 const WIDTH = 1000;
@@ -28,11 +28,13 @@ function stretches({ times, step }, values) {
 }
 
 /** Each line is {name, values, present, style, filled}. `plot` gives `times` and `step`. */
-export function chart({ label, plot, lines, write, from = plot.times[0], until = plot.times.at(-1) + plot.step }) {
+export function chart({ label, plot, lines, write, isForecast }) {
   const { times } = plot;
   if (!times.length) return h(".chart", h("p.empty", "Nothing has been measured yet."));
+  const [from, end] = [times[0], times.at(-1) + plot.step];
+  const until = isForecast ? end : Math.min(end, Math.max(now(), times.at(-1) + 1));
   const top = Math.max(...lines.flatMap((line) => line.values)) || 1;
-  const x = (at) => ((WIDTH * (at - from)) / (until - from)).toFixed(1);
+  const x = (at) => ((WIDTH * (Math.min(at, until) - from)) / (until - from)).toFixed(1);
   const y = (value) => (HEIGHT - (HEIGHT * value) / top).toFixed(1);
   const draw = ({ values, style, filled }) =>
     stretches(plot, values).map((run) => {
@@ -42,7 +44,7 @@ export function chart({ label, plot, lines, write, from = plot.times[0], until =
     });
 
   const isPointed = pointedAt !== null && pointedAt >= times[0] && pointedAt <= until;
-  const resting = Math.max(0, times.findLastIndex((at) => at <= Date.now() / 1000 + 60));
+  const resting = isForecast ? 0 : times.length - 1;
   const index = isPointed ? times.findLastIndex((at) => at <= pointedAt) : resting;
   const withSeconds = until - from < 600;
   const onpointermove = (event) => {
@@ -52,6 +54,10 @@ export function chart({ label, plot, lines, write, from = plot.times[0], until =
   const onkeydown = (event) => {
     const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (move && !event.altKey) point(times[index + move] ?? times[index]);
+  };
+  const tick = (part) => {
+    if (isPointed && part === 0.5) return h("b", moment(times[index], withSeconds));
+    return h("span", moment(from + part * (until - from), withSeconds));
   };
   const leave = () => point(null);
   const reading = ({ name, values, style, present }) => {
@@ -67,12 +73,7 @@ export function chart({ label, plot, lines, write, from = plot.times[0], until =
       h("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none" }, lines.map(draw)),
       isPointed && h("i.cursor", { style: `left: ${share(times[index] - from, until - from)}` }),
     ),
-    h(
-      ".axis",
-      h("span", moment(from, withSeconds)),
-      isPointed ? h("b", moment(times[index], withSeconds)) : h("span", moment((from + until) / 2, withSeconds)),
-      h("span", moment(until, withSeconds)),
-    ),
+    h(".axis", [0, 0.25, 0.5, 0.75, 1].map(tick)),
     key(...lines.filter((line) => line.name).map(reading)),
   );
 }

@@ -11,7 +11,15 @@ const MOMENTS = {
   date: new Intl.DateTimeFormat(undefined, { ...CLOCK, month: "short", day: "numeric" }),
 };
 
-export const now = () => Date.now() / 1000;
+let skew = 0;
+
+/** How long a job has run is told by the coordinator's clock, where this machine's is far from it. */
+export function setClock(date) {
+  const ahead = (Date.parse(date) - Date.now()) / 1000;
+  skew = Math.abs(ahead) > 5 ? ahead : 0;
+}
+
+export const now = () => Date.now() / 1000 + skew;
 export const number = (value) => NUMBERS[value >= 100 ? 0 : value >= 1 ? 1 : 2].format(value);
 export const percent = (part) => `${Math.round(100 * part)}%`;
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;

@@ -6,7 +6,6 @@ import { gauge, key, meter, muted, share } from "./parts.js";
 
 const CELL = 10;
 const GAP = 2;
-const CORES_PER_ROW = 16;
 
 export const hardwareKey = () => key(["free", "free"], ["requested", "requested"], ["used", "used"]);
 
@@ -21,19 +20,20 @@ const zoneName = ({ id }) => (id < 0 ? "Cores" : `NUMA ${id}`);
 /** Three paths, however many cores there are. A core's threads stand one above the other. */
 function smallMap(node, { cores, pinned }) {
   const threads = Math.max(1, ...cores.map((core) => core.length));
+  const perRow = cores.length > 16 ? 16 : 8;
   const rowHeight = threads * (CELL + 1) + GAP;
   const taken = new Set(pinned);
   const paths = { free: "", requested: "", used: "" };
   cores.forEach((core, index) =>
     core.forEach((cpu, thread) => {
-      const x = (index % CORES_PER_ROW) * (CELL + GAP);
-      const bottom = Math.floor(index / CORES_PER_ROW) * rowHeight + (thread + 1) * (CELL + 1);
+      const x = (index % perRow) * (CELL + GAP);
+      const bottom = Math.floor(index / perRow) * rowHeight + (thread + 1) * (CELL + 1);
       const box = (height) => `M${x} ${bottom}v${-height}h${CELL}v${height}z`;
       paths[taken.has(cpu) ? "requested" : "free"] += box(CELL);
       if (node.cpu_percent[cpu]) paths.used += box((CELL * node.cpu_percent[cpu]) / 100);
     }),
   );
-  const viewBox = `0 0 ${CORES_PER_ROW * (CELL + GAP) - GAP} ${Math.ceil(cores.length / CORES_PER_ROW) * rowHeight - GAP}`;
+  const viewBox = `0 0 ${perRow * (CELL + GAP) - GAP} ${Math.ceil(cores.length / perRow) * rowHeight - GAP}`;
   const label = `${pinned.length} of ${cores.flat().length} CPUs pinned`;
   const drawing = Object.entries(paths).map(([kind, d]) => h("path", { class: kind, d }));
   return h("svg.cores", { viewBox, role: "img", "aria-label": label }, drawing);
@@ -94,11 +94,11 @@ export function largeCards(node) {
       { title: printable(card.uuid) },
       h(
         ".figures",
-        h("span.clip", h("b", `GPU ${index} `), printable(card.model)),
+        h("b", `GPU ${index}`),
         h("span", used !== null && muted(`${percent(used)} used · `), card.requested ? `${percent(card.requested)} requested` : "free"),
       ),
       meter({ total: 1, requested: card.requested, used }),
-      h("small", card.numa >= 0 && `NUMA ${card.numa} · `, memory, card.barred && h("b.bad", ` · ${printable(card.barred)}`)),
+      h("small", `${printable(card.model)} · `, card.numa >= 0 && `NUMA ${card.numa} · `, memory, card.barred && h("b.bad", ` · ${printable(card.barred)}`)),
     );
   });
 }

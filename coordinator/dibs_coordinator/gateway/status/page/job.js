@@ -5,7 +5,7 @@ import { get } from "./api.js";
 import { chart, useLines } from "./chart.js";
 import { h } from "./dom.js";
 import { RESOURCES, amount, amounts, command, count, duration, grams, moment, now, number, printable, size } from "./format.js";
-import { progress, taskCount } from "./jobs.js";
+import { progress, shadeOf, taskCount } from "./jobs.js";
 import { Log } from "./log.js";
 import {
   badge, card, empty, facts, gauge, heading, jobLink, key, muted, nodeLink, prose, queueLink, table, toneOf, userLink,
@@ -13,24 +13,42 @@ import {
 import { outcomeOf, story } from "./story.js";
 
 let log = null;
+let explanation = null; // {text, isUnderWay}
+
+const isWaiting = ({ counts }) => counts.pending + counts.held > 0;
+
+/** The whole answer takes a rehearsal of the schedule, so the view does not wait for it. */
+async function explain(id, fresh) {
+  const asked = (explanation ??= { text: "" });
+  if (asked.isUnderWay) return;
+  asked.isUnderWay = true;
+  const why = await get(`status/jobs/${id}/why`, {}, fresh).catch(() => null);
+  Object.assign(asked, { text: why?.text ?? "", isUnderWay: false });
+  dispatchEvent(new Event("redraw"));
+}
 
 export const job = {
   title: ({ id }) => `Job ${id}`,
   load: ({ id }, fresh) => get(`status/jobs/${encodeURIComponent(id)}`, {}, fresh),
 
-  leave() {
-    log?.stop();
-    log = null;
+  loaded({ job }, { id }, fresh) {
+    if (fresh || !isWaiting(job)) explanation = null;
+    if (isWaiting(job)) explain(id, fresh);
   },
 
-  draw({ job, why, plot }, place, me) {
+  leave() {
+    log?.stop();
+    log = explanation = null;
+  },
+
+  draw({ job, plot }, place, me) {
     const id = job.task === null ? `${job.id}` : `${job.id}.${job.task}`;
     const isOneTask = taskCount(job) === 1;
     const isOwn = me.admin || me.user === job.user;
     const secret = `Only ${job.user} and the admins may read it.`;
     return [
-      heading([muted(id), " ", printable(job.name), " ", badge(job.state)], isOwn && actions(job, id)),
-      verdict(job, why),
+      heading([h("span.id", id), " ", printable(job.name), " ", badge(job.state)], isOwn && actions(job, id)),
+      verdict(job),
       h(
         ".split",
         { key: "job" },
@@ -46,8 +64,9 @@ export const job = {
   },
 };
 
-function verdict(job, why) {
-  const lines = why ? why.text.split("\n") : [job.message].filter(Boolean);
+function verdict(job) {
+  const why = isWaiting(job);
+  const lines = explanation?.text ? explanation.text.split("\n") : [job.message].filter(Boolean);
   if (!lines.length && !job.advice.length) return null;
   const tone = why || !job.message ? "wary" : toneOf(job.state);
   const title = why ? "Why it waits" : job.state === "failed" ? "Why it failed" : "Worth knowing";
@@ -57,7 +76,6 @@ function verdict(job, why) {
 
 function tasks(job) {
   const present = Object.entries(job.counts).filter(([, tasks]) => tasks);
-  const swatch = (state) => (state === "pending" || state === "held" ? "free" : toneOf(state));
   const onkeydown = ({ key, target }) => {
     if (key === "Enter" && target.value) location.hash = `/jobs/${job.id}.${target.value}`;
   };
@@ -67,7 +85,7 @@ function tasks(job) {
     ["Node", "", (one) => nodeLink(one.node)],
     ["Ran", "num", (one) => one.started_at !== null && duration((one.ended_at ?? now()) - one.started_at)],
     ["Memory", "num wide", (one) => (one.used || one.peak_mem) && size(one.used?.mem ?? one.peak_mem)],
-    ["Note", "clip main wide", (one) => printable(one.message)],
+    job.attempts.some((one) => one.message) && ["Note", "clip main wide", (one) => printable(one.message)],
   ];
   const rank = (one) => ["failed", "running"].indexOf(one.state) >>> 0;
   const some = job.attempts.toSorted((a, b) => rank(a) - rank(b));
@@ -75,7 +93,7 @@ function tasks(job) {
     "Tasks",
     h("input", { type: "number", min: 0, placeholder: "Go to task", "aria-label": "Go to task", onkeydown }),
     progress(job),
-    key(...present.map(([state, tasks]) => [swatch(state), h("b", number(tasks)), ` ${state}`])),
+    key(...present.map(([state, tasks]) => [shadeOf(state), h("b", number(tasks)), ` ${state}`])),
     some.length > 0 && h(".short", table(columns, some, (one) => `${one.task} ${one.attempt}`)),
   );
 }
@@ -106,7 +124,7 @@ function finalUse(job) {
 /** Of several tasks, the one most likely to be asked about. It is kept for as long as the job is shown. */
 function output(job, id, isOneTask) {
   const telling = ["failed", "running"].map((state) => job.attempts.find((one) => one.state === state)).find(Boolean) ?? job.attempts[0];
-  if (!telling) return card("Output", null, empty(job.counts.pending + job.counts.held ? "It has not started." : "It never ran."));
+  if (!telling) return card("Output", null, empty(isWaiting(job) ? "It has not started." : "It never ran."));
   log ??= new Log(isOneTask ? id : `${job.id}.${telling.task}`);
   if (isOneTask && job.counts.running) log.resume();
   const isLive = !log.isDone && !log.problem;

@@ -13,10 +13,13 @@ const FIRST_PAGE = { before: null };
 
 export const taskCount = (job) => Object.values(job.counts).reduce((sum, one) => sum + one);
 
+/** As a part of a bar, where what runs must not look done. */
+export const shadeOf = (state) => ({ running: "requested", pending: "free", held: "free" })[state] ?? toneOf(state);
+
 /** For a job of several tasks. */
 export function progress(job) {
   const states = ["succeeded", "failed", "cancelled", "running"];
-  const part = (state) => h("i", { class: toneOf(state), style: `width: ${share(job.counts[state], taskCount(job))}` });
+  const part = (state) => h("i", { class: shadeOf(state), style: `width: ${share(job.counts[state], taskCount(job))}` });
   return h(".meter.parts", { "aria-hidden": "true" }, states.map(part));
 }
 

@@ -67,6 +67,7 @@ async function refresh(fresh = false) {
   if (isElsewhere || needsSignIn) shown?.view?.leave?.();
   const keepsLast = failure && isPassing(failure) && !isElsewhere;
   if (!keepsLast) shown = { view, place, address, data, at: now(), title: view?.title(place) ?? "Not found" };
+  if (data) view.loaded?.(data, place, fresh);
   document.title = `${needsSignIn ? "Sign in" : shown.title} · dibs`;
   if (!needsSignIn) refreshTimer = setTimeout(() => document.hidden || refresh(), REFRESH_MS);
   draw();

@@ -80,10 +80,10 @@ export const node = {
 
 function running(node, tasks) {
   const name = ({ job, task }) => (task === null ? `${job}` : `${job}.${task}`);
-  const use = (resource, used) => (task) => [
-    task.used && muted(`${amount(resource, used(task))} of `),
-    amount(resource, task[resource]),
-  ];
+  const use = (resource, used) => (task) => {
+    if (!task[resource]) return muted(task.used && used(task) ? amount(resource, used(task)) : "–");
+    return [task.used && muted(`${amount(resource, used(task))} of `), amount(resource, task[resource])];
+  };
   const columns = [
     ["Task", "", (task) => jobLink(name(task))],
     ["Name", "clip", (task) => printable(task.name)],

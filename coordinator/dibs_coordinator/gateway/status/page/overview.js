@@ -113,7 +113,7 @@ function waiting(cluster, { jobs, are_own: areOwn }) {
         h("span.clip", jobLink(job.id, `${job.id} ${printable(job.name)}`), " ", muted(areOwn ? amounts(job) : printable(job.user))),
         muted(duration(now() - job.submitted_at)),
       ),
-      h("p", job.message ? prose(job.message) : `${count(job.counts.running, "task")} running, and ${number(job.counts.pending)} waiting for room.`),
+      h("p", job.counts.running > 0 && `${count(job.counts.running, "task")} running. For the rest: `, prose(job.message)),
     );
   return card(
     areOwn ? "Why your jobs wait" : "Why jobs wait",

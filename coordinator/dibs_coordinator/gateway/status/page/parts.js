@@ -53,7 +53,8 @@ export function meter({ total, requested, used }) {
 export function gauge(resource, figures, label = RESOURCES[resource], request = null) {
   request ??= `${amount(resource, figures.requested)} of ${amount(resource, figures.total)}`;
   const used = figures.used != null && muted(`${amount(resource, figures.used)} used · `);
-  return h(".gauge", h(".figures", h("span.label", label), h("span", used, request)), meter(figures));
+  const text = h("span", used, h("span", { title: "Requested" }, request));
+  return h(".gauge", h(".figures", h("span.label", label), text), meter(figures));
 }
 
 export function key(...entries) {

@@ -53,7 +53,7 @@ function forecast({ clusters, jobs, forecast_from: from }, styles) {
   return card(
     "Forecast",
     muted("Grams of CO₂ for a kWh"),
-    h(".tall", chart({ label: "Carbon intensity over time", plot, lines, write: (value) => number(Math.round(value)) })),
+    h(".tall", chart({ label: "Carbon intensity over time", plot, lines, isForecast: true, write: (value) => number(Math.round(value)) })),
     jobs.length > 0 && [h("h3", "When jobs are to run ", muted("The shade ends at the deadline")), h(".lanes", jobs.slice(0, 12).map(lane))],
   );
 }
