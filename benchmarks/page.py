@@ -22,7 +22,8 @@ from peers import DIBS, Dibs, run, until
 from playwright.sync_api import sync_playwright
 from scale import fleet, head
 
-ARRAY, PAGES, REFRESH_SECONDS, SCRAPE_SECONDS = 20_000, 50, 2, 1
+ARRAY, PAGES, REFRESH_SECONDS, LEFT_ALONE_SECONDS = 20_000, 50, 2, 20
+SCRAPE = ["/metrics"], 1
 # The coordinator would otherwise give the same answer again for a while.
 NO_KEPT_ANSWERS = "const plain = fetch; fetch = (url, options) => plain(url, {...options, cache: 'reload'});"
 # Settles when the view has its data and has been laid out, with the milliseconds since the tab was opened.
@@ -144,43 +145,54 @@ def keep_asking(web, schedule, newest_job):
         threading.Thread(target=ask, args=(paths, pause, pause * number / len(schedule))).start()
 
 
-def open_pages():
+@contextmanager
+def array_bench():
+    """Yields the relay, a route for each view, and what measures the array while a schedule of requests is kept."""
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, ExitStack() as stack:
         cluster, web = stack.enter_context(closing(Dibs(Path(folder)))), stack.enter_context(relay(folder))
         array_rate(cluster, TRUE, 100)()
         routes = "/", "/nodes", f"/nodes/{cluster.client.nodes()[0].name}", "/queues", "/jobs", "/jobs/1", "/plan"
-        with chromium() as browser:
-            asked = list(requests_of(signed_in(browser, web), web, routes))
-        schedule = [(asked[page % len(asked)], REFRESH_SECONDS) for page in range(PAGES)]
-        schedule.append((["/metrics"], SCRAPE_SECONDS))
         newest_job = multiprocessing.Value("i", 1)
 
         def submit(cluster):
             cluster.submit_array(TRUE, ARRAY)
             newest_job.value = cluster.jobs[-1].id  # The pages of a job show the array that is running.
 
-        def watched(schedule):
+        def measure(schedule=()):
             (pages := multiprocessing.Process(target=keep_asking, args=(web, schedule, newest_job))).start()
             try:
                 return rate(cluster, ARRAY, submit)()
             finally:
-                assert pages.is_alive(), "a request was refused"
+                assert not pages.exitcode, "a request was refused"
                 pages.kill()
 
-        alone = rate(cluster, ARRAY, submit)
-        figures = medians(5, watched=partial(watched, schedule), alone=alone)
-        report(f"Array of {ARRAY:,} with the requests of {PAGES} pages and a scrape each second", "tasks/s", figures)
+        yield web, routes, measure
 
+
+def open_pages():
+    with array_bench() as (web, routes, measure):
+        with chromium() as browser:
+            asked = list(requests_of(signed_in(browser, web), web, routes))
+        schedule = [(asked[page % len(asked)], REFRESH_SECONDS) for page in range(PAGES)]
+        figures = medians(5, watched=partial(measure, [*schedule, SCRAPE]), alone=measure)
+        report(f"Array of {ARRAY:,} with the requests of {PAGES} pages, and scrapes", "tasks/s", figures)
+
+
+def open_tabs():
+    with array_bench() as (web, routes, measure):
+        alone = [measure(), measure()]
         with chromium() as browser:
             context = signed_in(browser, web)
             for page in range(PAGES):
                 context.new_page().goto(f"{web['url']}/#{routes[page % len(routes)]}")
-            figures = medians(3, watched=partial(watched, schedule[-1:]))
-        report("The same, with Chromium drawing them all on these cores", "tasks/s", figures | medians(3, alone=alone))
+            context.pages[0].wait_for_timeout(1000 * LEFT_ALONE_SECONDS)
+            figures = medians(4, watched=partial(measure, [SCRAPE]))
+        figures["alone"] = statistics.median([*alone, measure(), measure()])
+        report(f"Array of {ARRAY:,} with {PAGES} tabs of Chromium on the same cores, and scrapes", "tasks/s", figures)
 
 
 if __name__ == "__main__":
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    for measure in (views, open_pages):
+    for measure in (views, open_pages, open_tabs):
         if measure.__name__ in sys.argv[1:] or not sys.argv[1:]:
             measure()

@@ -54,7 +54,6 @@ class UserUse(Struct):
     share: float
     requested: dict[str, float]
     used: dict[str, float]
-    waiting: dict[str, float]
 
 
 class Trouble(Struct):

@@ -27,7 +27,7 @@ def site(shared_site):
             path.unlink()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def web(shared_cluster):
     """It ends with that cluster."""
     return Web(**shared_cluster.json("web"))

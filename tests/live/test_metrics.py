@@ -21,7 +21,7 @@ def test_metrics_tell_shares_waits_evictions_and_health(client, web):
     victim = client.submit(["sleep", "600"], name='"}\n<b>', queue="measured", cpus=2, mem="64M", grace="0s")
     client.submit(["true"], queue="measured", hold=True)
     until(lambda: victim.show().state == "running")
-    client.submit(["true"], queue="measured", array="1-3", cpus=2)
+    array = client.submit(["true"], queue="measured", array="1-3", cpus=2)
     before = web.metrics()
     assert [before["dibs_jobs", "measured", state] for state in ("running", "pending", "blocked")] == [1, 1, 1]
     assert [before[f"dibs_queue_{kind}_cpus", "measured"] for kind in ("deserved", "requested", "waiting")] == [2, 2, 6]
@@ -29,6 +29,7 @@ def test_metrics_tell_shares_waits_evictions_and_health(client, web):
     assert before["dibs_queue_share_ratio", "measured"] == before["dibs_nodes", "up"] == 1
     assert before["dibs_queue_longest_wait_seconds", "measured"] > 0 == before["dibs_evictions_total", "measured"]
 
+    array.cancel()
     client.submit(["false"], queue="measured", cpus=2, priority=5).wait()
     until(lambda: victim.show().state == "running")
     client.drain_node(node := client.nodes()[0].name)

@@ -99,8 +99,8 @@ def test_a_job_is_found_held_cancelled_and_requeued_by_keyboard(cluster, client,
     page.keyboard.press("4")
     expect(page.get_by_role("heading", name="Jobs")).to_be_focused()
     page.keyboard.type("/needle")
+    page.wait_for_selector('main[data-shows="#/jobs?search=needle"]')
     expect(page.locator("tbody tr")).to_have_count(1)
-    assert page.url.endswith("#/jobs?search=needle")
     page.keyboard.press("Enter")
     page.keyboard.press("Enter")
     for label, state in (("Hold", "held"), ("Release", "pending"), ("Cancel", "cancelled"), ("Requeue", "pending")):
@@ -140,12 +140,18 @@ def test_a_long_log_opens_at_its_end(cluster, page, tmp_path):
 
 def test_the_plan_is_drawn(client, page, tmp_path):
     hours = (time.strftime("%FT%H:00Z", time.gmtime(time.time() + 3600 * hour)) for hour in range(-1, 12))
-    (tmp_path / "grid.csv").write_text("time,intensity\n" + "".join(f"{at},{420 - n}\n" for n, at in enumerate(hours)))
+    (tmp_path / "grid.csv").write_text(
+        "time,intensity\n" + "".join(f"{at},{100 if n > 5 else 400}\n" for n, at in enumerate(hours))
+    )
     client.set_cluster("local", intensity=tmp_path / "grid.csv")
     try:
+        job = client.submit(["true"], name=MARKUP, time="1h", deadline="10h")
+        job.why()  # It is answered once the job has its place.
         visit(page, "/plan")
-        expect(region(page, "Forecast")).to_contain_text(re.compile("local 41[89]"))
-        expect(region(page, "Planned jobs")).to_contain_text("No job is waiting")
+        expect(region(page, "Forecast")).to_contain_text("local 400")
+        expect(region(page, "Planned jobs")).to_contain_text(f"{job.id} {MARKUP}")
+        expect(page.get_by_text("About 75% less carbon")).to_be_visible()
+        job.cancel()
     finally:
         client.set_cluster("local", zone="none")
 

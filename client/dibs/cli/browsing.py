@@ -1,8 +1,8 @@
 """`dibs web`."""
 
+import getpass
 import os
 import re
-import shlex
 import subprocess
 import sys
 
@@ -73,5 +73,5 @@ def web(where: str, port: int | None, no_browser: bool, stop: bool, as_json: boo
     if not no_browser and _open_browser(f"{start}ticket={relay.ticket_for(door.token)}"):
         complain("Opening it in your browser. The link signs in as you, so keep it to yourself.")
     elif len(ssh := os.environ.get("SSH_CONNECTION", "").split()) == 4:
-        tunnel = f"ssh -N -L {door.port}:{relay.HOST}:{door.port} {shlex.quote(ssh[2])}"
+        tunnel = f"ssh -N -L {door.port}:{relay.HOST}:{door.port} {getpass.getuser()}@{ssh[2]}"
         complain(f"To open it on your own machine, first run there: {tunnel}")

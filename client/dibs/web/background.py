@@ -104,7 +104,7 @@ def _serve(place: Place, port: int) -> None:
         relay = Relay(place, port)
     except OSError as error:
         sys.exit(f"Cannot listen on {HOST}:{port}: {error.strerror}. Give another --port.")
-    about = json.encode(Running(os.getpid(), relay.server_port, relay.token))
+    about = json.encode(Running(os.getpid(), relay.server_address[1], relay.token))
     desk = socket.socket(socket.AF_UNIX)
     desk.bind(f"\0{_prefix(place)}{secrets.token_hex(8)}")  # Nobody can take a name that they cannot guess.
     desk.listen()

@@ -8,12 +8,14 @@ import secrets
 import select
 import socket
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+from socketserver import ThreadingTCPServer
 from typing import Any
 
 from msgspec import json
@@ -25,6 +27,7 @@ from dibs_shared.api import Problem
 from dibs_shared.errors import BadInput, Denied, DibsError, Unidentified, Unreachable
 
 HOST = "127.0.0.1"
+MAX_CONNECTIONS = 512
 _OWN_NAMES = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")  # A tunnel may end at any port.
 _PUBLIC = re.compile(r"/(\?.*)?|/static/[\w-]+\.\w+|/healthz|/v1/openapi\.json")
 _NOT_PASSED_ON = {"authorization", "connection", "cookie", "expect", "host", "transfer-encoding", "upgrade"}
@@ -36,12 +39,16 @@ def ticket_for(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()[:32]
 
 
-class Relay(ThreadingHTTPServer):
-    request_queue_size = 128
+class Relay(ThreadingTCPServer):
+    request_queue_size, allow_reuse_address, daemon_threads = 128, True, True
 
     def __init__(self, place: Place, port: int) -> None:
         super().__init__((HOST, port), _Handler)
         self.place, self.token, self.used_at = place, secrets.token_hex(24), time.monotonic()
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        """Other users can connect, and each connection is a thread that counts against this user's limits."""
+        return threading.active_count() <= MAX_CONNECTIONS
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """Browsers hang up whenever they like."""

@@ -94,13 +94,13 @@ class Recorder:
         return msgpack.decode(record, type=Series) if record else Series(USAGE_SECONDS)
 
     async def run(self) -> None:
+        took = 0.0
         while True:
-            took = 0.0
+            await asyncio.sleep(min(_LONGEST_PAUSE_SECONDS, max(USAGE_SECONDS, took / _SHARE_OF_TIME)))
             try:
                 took = await self.record()
             except Exception:  # No plot is worth stopping the scheduler for.
                 log.exception("The cluster's use could not be recorded")
-            await asyncio.sleep(min(_LONGEST_PAUSE_SECONDS, max(USAGE_SECONDS, took / _SHARE_OF_TIME)))
 
     async def record(self) -> float:
         """Returns the seconds of work that it took."""

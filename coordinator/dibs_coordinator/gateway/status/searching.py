@@ -19,7 +19,7 @@ from dibs_coordinator.service.operations import Target
 from dibs_coordinator.service.store import decode_job
 from dibs_shared import api, status
 
-NODES_PER_PAGE, JOBS_PER_PAGE, WAITS_SHOWN = 24, 50, 5
+NODES_PER_PAGE, JOBS_PER_PAGE, WAITS_SHOWN = 24, 50, 4
 _MAX_WORDS, _LONGEST_COMMAND = 8, 200
 _LIVE = ("running", "waiting")
 

@@ -82,19 +82,18 @@ def _plain(amounts: Mapping[str, int]) -> dict[str, float]:
 def _largest_users(cluster: Cluster, recorder: Recorder, accounts: Iterable[Account]) -> list[status.UserUse]:
     by_user = defaultdict[str, list[Account]](list)
     for account in accounts:
-        if account.lines or account.share or (account.queue.name, account.past.user) in recorder.by_account:
-            by_user[account.past.user].append(account)
+        user = account.past.user
+        is_measured = (account.queue.name, user) in recorder.by_account and cluster.jobs_by_user.get(user)
+        if account.lines or account.share or is_measured:
+            by_user[user].append(account)
     largest = nlargest(_USERS_SHOWN, sorted(by_user), key=lambda user: sum(one.share for one in by_user[user]))
     return [_user(cluster, recorder, user, by_user[user]) for user in largest]
 
 
 def _user(cluster: Cluster, recorder: Recorder, user: str, accounts: list[Account]) -> status.UserUse:
-    held, waiting, totals = Counter[str](), Counter[str](), cluster.nodes.totals
+    held, totals = Counter[str](), cluster.nodes.totals
     for account in accounts:
         held.update(account.held)
-        for line in account.lines:
-            for resource, amount in line.shape.amounts:
-                waiting[resource] += line.tasks * amount
     use = total([recorder.by_account.get((account.queue.name, user), Use()) for account in accounts])
     return status.UserUse(
         name=user,
@@ -102,7 +101,6 @@ def _user(cluster: Cluster, recorder: Recorder, user: str, accounts: list[Accoun
         share=max(held[resource] / max(totals[resource], held[resource], 1) for resource in RESOURCES),
         requested=_plain(held),
         used={resource: use.used(resource) for resource in RESOURCES},
-        waiting=_plain(waiting),
     )
 
 

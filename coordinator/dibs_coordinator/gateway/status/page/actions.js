@@ -8,13 +8,19 @@ export function actions(job, id) {
   const isWhole = job.task === null;
   const what = `${isWhole ? "job" : "task"} ${id}`;
   const isPlanned = job.state === "held" && job.reason !== "held" && job.reason !== "restored";
-  const again = running ? "What is running is stopped, and starts again from the beginning." : "It runs again from the beginning.";
+  const again = running
+    ? "What is running is stopped, and starts again from the beginning."
+    : "It runs again from the beginning.";
   const offered = [
     isWhole && (pending > 0 || isPlanned) && { label: "Hold", verb: "hold" },
     isWhole && held > 0 && { label: isPlanned ? "Start now" : "Release", verb: "release" },
     failed > 0 && isWhole && job.array && { label: "Requeue failed", verb: "requeue", body: { failed: true } },
     (job.started_at !== null || job.ended_at !== null) && { label: "Requeue", verb: "requeue", warning: again },
-    running + pending + held > 0 && { label: "Cancel", verb: "cancel", warning: running ? "What is running is stopped." : "It will not start." },
+    running + pending + held > 0 && {
+      label: "Cancel",
+      verb: "cancel",
+      warning: running ? "What is running is stopped." : "It will not start.",
+    },
   ];
   if (!isWhole && job.tasks) return []; // The ranks of a gang stand and fall together.
 
@@ -29,7 +35,9 @@ export function actions(job, id) {
 
   return offered
     .filter(Boolean)
-    .map((one) => h("button", { key: one.label, class: one.verb === "cancel" && "danger", onclick: () => act(one) }, one.label));
+    .map((one) =>
+      h("button", { key: one.label, class: one.verb === "cancel" && "danger", onclick: () => act(one) }, one.label),
+    );
 }
 
 function confirmed(title, warning) {

@@ -6,10 +6,13 @@ export function here() {
   return { path: path || "/", view: view ?? "", id, query: Object.fromEntries(new URLSearchParams(query.join("?"))) };
 }
 
-export function href(path, query = {}) {
+/** Parts without a value are left out. */
+export function withQuery(path, query) {
   const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value)).toString();
-  return `#${path}${given && "?"}${given}`;
+  return given ? `${path}?${given}` : path;
 }
+
+export const href = (path, query) => `#${withQuery(path, query)}`;
 
 /** This view, with some of its query changed. */
 export function changed(changes) {

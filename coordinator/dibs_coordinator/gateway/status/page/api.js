@@ -1,9 +1,10 @@
 // The token is kept for this origin alone and sent as a header. There is no cookie, so a request that another
 // site causes carries no proof of who we are.
 
+import { withQuery } from "./address.js";
 import { setClock } from "./format.js";
 
-export class Refusal extends Error {
+class Refusal extends Error {
   /** Status 0: there was no answer. */
   constructor(status, message) {
     super(message);
@@ -27,7 +28,9 @@ export const saved = {
     try {
       if (value === null) localStorage.removeItem(name);
       else localStorage.setItem(name, value);
-    } catch {}
+    } catch {
+      // It lasts until the page is closed.
+    }
   },
 };
 
@@ -48,9 +51,8 @@ async function send(path, options, token) {
 
 /** With `fresh`, not an answer that was made a moment ago for someone else. */
 export function get(path, query = {}, fresh = false) {
-  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value)).toString();
   const options = { cache: fresh ? "reload" : "default", signal: AbortSignal.timeout(20000) };
-  return send(`v1/${path}${given && "?"}${given}`, options, saved.get("token"));
+  return send(withQuery(`v1/${path}`, query), options, saved.get("token"));
 }
 
 export function post(path, body, signal) {

@@ -30,7 +30,7 @@ function stretches({ times, step }, values) {
 /** Each line is {name, values, present, style, filled}. `plot` gives `times` and `step`. */
 export function chart({ label, plot, lines, write, isForecast }) {
   const { times } = plot;
-  if (!times.length) return h(".chart", h("p.empty", "Nothing has been measured yet."));
+  if (!times.length) return h(".chart", h("p.empty", "The first measurement comes in a few seconds."));
   const [from, end] = [times[0], times.at(-1) + plot.step];
   const until = isForecast ? end : Math.min(end, Math.max(now(), times.at(-1) + 1));
   const top = Math.max(...lines.flatMap((line) => line.values)) || 1;

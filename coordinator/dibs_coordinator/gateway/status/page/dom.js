@@ -45,7 +45,9 @@ export function patch(parent, children) {
 }
 
 function create(tag, parent) {
-  return tag === "svg" || parent.namespaceURI === SVG ? document.createElementNS(SVG, tag) : document.createElement(tag);
+  return tag === "svg" || parent.namespaceURI === SVG
+    ? document.createElementNS(SVG, tag)
+    : document.createElement(tag);
 }
 
 function text(node, data) {

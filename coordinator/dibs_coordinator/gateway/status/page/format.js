@@ -54,7 +54,10 @@ export function printable(text) {
 }
 
 export function command(words) {
-  const quoted = (word) => (/^[\w@%+=:,./{}-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
+  const quoted = (word) => {
+    if (/^[\w@%+=:,./{}-]+$/.test(word)) return word;
+    return word.includes("'") && !/["$`\\!]/.test(word) ? `"${word}"` : `'${word.replaceAll("'", `'\\''`)}'`;
+  };
   return printable(words.map(quoted).join(" "));
 }
 

@@ -20,7 +20,16 @@ function switchTheme() {
 
 export function bar({ view, me, isLive, share, signOut }) {
   const tab = ([path, name], index) =>
-    h("a", { href: `#/${path}`, "aria-current": path === view && "page", "aria-keyshortcuts": index + 1, title: `Key ${index + 1}` }, name);
+    h(
+      "a",
+      {
+        href: `#/${path}`,
+        "aria-current": path === view && "page",
+        "aria-keyshortcuts": index + 1,
+        title: `Key ${index + 1}`,
+      },
+      name,
+    );
   const skip = () => document.querySelector("h1")?.focus();
   return h(
     "header.top-bar",
@@ -43,14 +52,20 @@ export function signInForm(submit, problem) {
     submit({ token: event.target.elements.token.value });
   };
   const isRelayed = location.protocol === "http:";
-  const other = isRelayed ? "Or paste the token from `dibs web --json`." : "Or paste a token from `dibs token create --user $USER`.";
+  const other = isRelayed
+    ? "Or paste the token from `dibs web --json`."
+    : "Or paste a token from `dibs token create --user $USER`.";
   return h(
     "form.card.sign-in",
     { onsubmit },
     heading("Sign in"),
     h("p", prose("Run `dibs web`, which opens this page signed in.")),
     h("label", { for: "token" }, prose(other)),
-    h(".tools", h("input", { id: "token", type: "password", required: true, autocomplete: "current-password" }), h("button", "Sign in")),
+    h(
+      ".tools",
+      h("input", { id: "token", type: "password", required: true, autocomplete: "current-password" }),
+      h("button", "Sign in"),
+    ),
     problem && h("p.bad", { role: "alert" }, prose(problem)),
   );
 }

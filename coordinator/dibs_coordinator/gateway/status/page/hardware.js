@@ -40,7 +40,9 @@ function smallMap(node, { cores, pinned }) {
 }
 
 function smallCard(card, index) {
-  const state = card.barred ? `is ${card.barred}` : `${percent(card.requested)} requested, ${card.percent ?? "?"}% used`;
+  const state = card.barred
+    ? `is ${card.barred}`
+    : `${percent(card.requested)} requested, ${card.percent ?? "?"}% used`;
   const title = printable(`GPU ${index}, ${card.model}: ${state}`);
   return h(
     ".gpu",
@@ -52,8 +54,14 @@ function smallCard(card, index) {
 
 export function smallMaps(node) {
   return [
-    h(".zones", zones(node).filter((zone) => zone.cores.length).map((zone) => h(".zone", h("small", zoneName(zone)), smallMap(node, zone)))),
-    node.cards.length > 0 && h(".zone", h("small", printable(node.cards[0].model) || "GPUs"), h(".gpus", node.cards.map(smallCard))),
+    h(
+      ".zones",
+      zones(node)
+        .filter((zone) => zone.cores.length)
+        .map((zone) => h(".zone", h("small", zoneName(zone)), smallMap(node, zone))),
+    ),
+    node.cards.length > 0 &&
+      h(".zone", h("small", printable(node.cards[0].model) || "GPUs"), h(".gpus", node.cards.map(smallCard))),
   ];
 }
 
@@ -74,12 +82,20 @@ export function largeMaps(node) {
     const cell = (cpu) => {
       const used = node.cpu_percent[cpu];
       const title = `CPU ${cpu}: ${taken.has(cpu) ? "requested" : "free"}${used == null ? "" : `, ${used}% used`}`;
-      return h(".cpu", { class: taken.has(cpu) && "requested", title }, cpu, h("i.used", { style: `width: ${used ?? 0}%` }));
+      return h(
+        ".cpu",
+        { class: taken.has(cpu) && "requested", title },
+        cpu,
+        h("i.used", { style: `width: ${used ?? 0}%` }),
+      );
     };
     return h(
       ".large-zone",
       h("h3", zoneName(zone), " ", muted(`${number(taken.size)} of ${number(zone.cores.flat().length)} CPUs pinned`)),
-      h(".large-cores", zone.cores.map((core) => h(".core", core.map(cell)))),
+      h(
+        ".large-cores",
+        zone.cores.map((core) => h(".core", core.map(cell))),
+      ),
       zone.mem > 0 && gauge("mem", { total: zone.mem, requested: zone.mem_requested, used: zone.mem_used }),
     );
   });
@@ -95,10 +111,20 @@ export function largeCards(node) {
       h(
         ".figures",
         h("b", `GPU ${index}`),
-        h("span", used !== null && muted(`${percent(used)} used · `), card.requested ? `${percent(card.requested)} requested` : "free"),
+        h(
+          "span",
+          used !== null && muted(`${percent(used)} used · `),
+          card.requested ? `${percent(card.requested)} requested` : "free",
+        ),
       ),
       meter({ total: 1, requested: card.requested, used }),
-      h("small", `${printable(card.model)} · `, card.numa >= 0 && `NUMA ${card.numa} · `, memory, card.barred && h("b.bad", ` · ${printable(card.barred)}`)),
+      h(
+        "small",
+        `${printable(card.model)} · `,
+        card.numa >= 0 && `NUMA ${card.numa} · `,
+        memory,
+        card.barred && h("b.bad", ` · ${printable(card.barred)}`),
+      ),
     );
   });
 }

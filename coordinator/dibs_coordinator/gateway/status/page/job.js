@@ -4,11 +4,38 @@ import { actions } from "./actions.js";
 import { get } from "./api.js";
 import { chart, useLines } from "./chart.js";
 import { h } from "./dom.js";
-import { RESOURCES, amount, amounts, command, count, duration, grams, moment, now, number, printable, size } from "./format.js";
+import {
+  RESOURCES,
+  amount,
+  amounts,
+  command,
+  count,
+  duration,
+  grams,
+  moment,
+  now,
+  number,
+  printable,
+  size,
+} from "./format.js";
 import { progress, shadeOf, taskCount } from "./jobs.js";
 import { Log } from "./log.js";
 import {
-  badge, card, empty, facts, gauge, heading, jobLink, key, muted, nodeLink, prose, queueLink, table, toneOf, userLink,
+  badge,
+  card,
+  empty,
+  facts,
+  gauge,
+  heading,
+  jobLink,
+  key,
+  muted,
+  nodeLink,
+  prose,
+  queueLink,
+  table,
+  toneOf,
+  userLink,
 } from "./parts.js";
 import { outcomeOf, story } from "./story.js";
 
@@ -71,7 +98,12 @@ function verdict(job) {
   const tone = why || !job.message ? "wary" : toneOf(job.state);
   const title = why ? "Why it waits" : job.state === "failed" ? "Why it failed" : "Worth knowing";
   const paragraphs = [...lines, ...job.advice].map((line) => h("p", prose(line)));
-  return h("section.health.why", { key: "why", class: tone, "aria-label": title }, h("strong", title), h("div", paragraphs));
+  return h(
+    "section.health.why",
+    { key: "why", class: tone, "aria-label": title },
+    h("strong", title),
+    h("div", paragraphs),
+  );
 }
 
 function tasks(job) {
@@ -94,7 +126,11 @@ function tasks(job) {
     h("input", { type: "number", min: 0, placeholder: "Go to task", "aria-label": "Go to task", onkeydown }),
     progress(job),
     key(...present.map(([state, tasks]) => [shadeOf(state), h("b", number(tasks)), ` ${state}`])),
-    some.length > 0 && h(".short", table(columns, some, (one) => `${one.task} ${one.attempt}`)),
+    some.length > 0 &&
+      h(
+        ".short",
+        table(columns, some, (one) => `${one.task} ${one.attempt}`),
+      ),
   );
 }
 
@@ -105,38 +141,60 @@ function use(job, plot) {
     const options = { plot, lines: useLines(plot, resource), write: (value) => amount(resource, value) };
     return h("div", h("h3", RESOURCES[resource]), chart({ ...options, label: `${RESOURCES[resource]} over time` }));
   };
-  return card("Use", (job.array || job.tasks) && muted("All of the job's running tasks together"), h(".plots", resources.map(draw)));
+  return card(
+    "Use",
+    (job.array || job.tasks) && muted("All of the job's running tasks together"),
+    h(".plots", resources.map(draw)),
+  );
 }
 
 /** For a job that was too short to plot, or whose plot has been forgotten. */
 function finalUse(job) {
   const ended = job.attempts.filter((one) => one.cpu_seconds !== null && one.ended_at > (one.started_at ?? Infinity));
-  if (!ended.length) return empty(job.state === "running" ? "The first measurement comes in a few seconds." : "Nothing was measured.");
+  if (!ended.length)
+    return empty(job.state === "running" ? "The first measurement comes in a few seconds." : "Nothing was measured.");
   const cpus = Math.max(...ended.map((one) => one.cpu_seconds / (one.ended_at - one.started_at)));
   const mem = Math.max(...ended.map((one) => one.peak_mem ?? 0));
   const draw = (resource, used, label) => {
     const [requested, total] = [job[resource], Math.max(job[resource], used)];
-    return gauge(resource, { total, requested, used }, label, requested ? `${amount(resource, requested)} requested` : "none requested");
+    return gauge(
+      resource,
+      { total, requested, used },
+      label,
+      requested ? `${amount(resource, requested)} requested` : "none requested",
+    );
   };
   return h(".plots", draw("cpus", cpus, "CPUs, on average"), draw("mem", mem, "Memory, at its peak"));
 }
 
 /** Of several tasks, the one most likely to be asked about. It is kept for as long as the job is shown. */
 function output(job, id, isOneTask) {
-  const telling = ["failed", "running"].map((state) => job.attempts.find((one) => one.state === state)).find(Boolean) ?? job.attempts[0];
+  const telling =
+    ["failed", "running"].map((state) => job.attempts.find((one) => one.state === state)).find(Boolean) ??
+    job.attempts[0];
   if (!telling) return card("Output", null, empty(isWaiting(job) ? "It has not started." : "It never ran."));
-  log ??= new Log(isOneTask ? id : `${job.id}.${telling.task}`);
-  if (isOneTask && job.counts.running) log.resume();
+  log ??= new Log(isOneTask ? id : `${job.id}.${telling.task}`, job.ended_at === null);
+  const latest = job.attempts.findLast((one) => isOneTask || `${job.id}.${one.task}` === log.id);
+  if (latest) log.expect(latest.attempt);
   const isLive = !log.isDone && !log.problem;
   return card(
     "Output",
     muted(
       !isOneTask && ["Task ", jobLink(log.id), " · "],
-      log.isCut ? prose(`Only the end. \`dibs logs ${log.id}\` prints all.`) : isLive ? "Following" : log.isDone && "Complete",
+      log.isCut
+        ? prose(`Only the end. \`dibs logs ${log.id}\` prints all.`)
+        : isLive
+          ? "Following"
+          : log.isDone && "Complete",
     ),
     log.problem && h("p.note.bad", prose(log.problem)),
     log.text
-      ? h("pre.log", { key: log.id, tabindex: 0, "aria-label": "The task's output", owned: (element) => log.showIn(element) })
+      ? h("pre.log", {
+          key: log.id,
+          tabindex: 0,
+          "aria-label": "The task's output",
+          owned: (element) => log.showIn(element),
+        })
       : !log.problem && empty(log.isDone ? "It printed nothing." : "Nothing has been printed yet."),
   );
 }
@@ -145,7 +203,10 @@ function request(job) {
   const code = (texts) => texts.map((text) => h("code", printable(text)));
   const jobs = (ids) => ids.map((id) => [jobLink(id), " "]);
   const flags = ["best_effort", "no_preempt", "protected", "suspendable"].filter((flag) => job[flag]);
-  const carbon = job.carbon && [`${number(job.carbon.kwh)} kWh`, job.carbon.grams !== null && `, about ${grams(job.carbon.grams)} of CO₂`];
+  const carbon = job.carbon && [
+    `${number(job.carbon.kwh)} kWh`,
+    job.carbon.grams !== null && `, about ${grams(job.carbon.grams)} of CO₂`,
+  ];
   return [
     h("pre.command", { tabindex: 0 }, command(job.command)),
     facts({
@@ -160,7 +221,8 @@ function request(job) {
       Array: job.array,
       Gang: job.tasks && [count(job.tasks, "task"), job.within && ` within one ${printable(job.within)}`],
       "Time limit": job.time && duration(job.time),
-      Deadline: job.deadline && (Date.parse(job.deadline) ? moment(Date.parse(job.deadline) / 1000) : printable(job.deadline)),
+      Deadline:
+        job.deadline && (Date.parse(job.deadline) ? moment(Date.parse(job.deadline) / 1000) : printable(job.deadline)),
       Retries: job.retries,
       After: jobs(job.after),
       "After any end": jobs(job.after_any),

@@ -5,12 +5,15 @@ import { printable } from "./format.js";
 
 const KEPT_CHARACTERS = 300_000;
 const PAUSE_MS = 200;
-const RETRY_MS = 3000;
+const LONG_PAUSE_MS = 2000;
+const FLOOD_CHARACTERS = 500_000; // In one answer.
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 export class Log {
-  constructor(id) {
+  /** `mayGrow` tells whether the task has yet to end. If it has, a silent node is an error and not waited for. */
+  constructor(id, mayGrow) {
     this.id = id;
+    this.mayGrow = mayGrow;
     this.isCut = false;
     this.isDone = false;
     this.problem = "";
@@ -24,9 +27,10 @@ export class Log {
   }
 
   /** A task that has been requeued has more to say. */
-  resume() {
-    if (!this.isDone) return;
-    this.isDone = false;
+  expect(attempt) {
+    this.attempt ??= attempt;
+    if (!this.isDone || attempt <= this.attempt) return;
+    [this.attempt, this.isDone, this.mayGrow] = [attempt, false, true];
     this.follow();
   }
 
@@ -42,7 +46,7 @@ export class Log {
         this.problem = error.message;
       }
       dispatchEvent(new Event("redraw"));
-      if (!this.isDone) await pause(this.problem || document.hidden ? RETRY_MS : PAUSE_MS);
+      if (!this.isDone) await pause(this.problem || document.hidden || !this.cursor ? LONG_PAUSE_MS : PAUSE_MS);
     }
   }
 
@@ -53,21 +57,23 @@ export class Log {
       this.isCut ||= this.cursor.attempt > 0;
       this.decoders = [new TextDecoder(), new TextDecoder()]; // A character may span two chunks.
     }
-    const { chunks, cursor, done } = await post(`jobs/${this.id}/output`, { cursor: this.cursor, follow: true }, signal);
+    const request = { cursor: this.cursor, follow: this.mayGrow };
+    const { chunks, cursor, done } = await post(`jobs/${this.id}/output`, request, signal);
     const added = chunks.map(({ data, stderr }) => {
       const bytes = Uint8Array.from(atob(data), (byte) => byte.charCodeAt(0));
       return this.decoders[Number(stderr)].decode(bytes, { stream: true });
     });
+    if (done) added.push(...this.decoders.map((decoder) => decoder.decode()));
     this.append(added.join(""), isFirst && this.isCut);
     [this.cursor, this.isDone] = [cursor, done];
     // A task that prints faster than anyone can read is joined again at its end.
-    if (chunks.some(({ data }) => data.length > 4 * KEPT_CHARACTERS)) this.cursor = null;
+    if (chunks.some(({ data }) => data.length > FLOOD_CHARACTERS)) this.cursor = null;
   }
 
   append(added, isAfterGap) {
     let text = (isAfterGap ? "" : this.text) + added;
     if (isAfterGap || text.length > KEPT_CHARACTERS) {
-      text = text.slice(-KEPT_CHARACTERS).replace(/^.{0,2000}\n/, "");
+      text = text.slice(-KEPT_CHARACTERS / 2).replace(/^.{0,2000}\n/, "");
       this.isCut = true;
     }
     // As on a terminal, a progress bar that returns to the start of its line replaces itself.

@@ -14,8 +14,12 @@ import { plan } from "./plan.js";
 import { queues } from "./queues.js";
 
 const REFRESH_MS = 2000;
+const UNTOUCHED_REFRESH_MS = 5000;
+const TOUCH_LASTS_MS = 20000;
 const NOTICE_MS = 5000;
-const VIEWS = new Map(Object.entries({ "": [overview], nodes: [nodes, node], queues: [queues], jobs: [jobs, job], plan: [plan] }));
+const VIEWS = new Map(
+  Object.entries({ "": [overview], nodes: [nodes, node], queues: [queues], jobs: [jobs, job], plan: [plan] }),
+);
 
 let me = null;
 let needsSignIn = false;
@@ -24,13 +28,17 @@ let shown = null; // {view, place, data, at}; without data if it could not be lo
 let problem = null;
 let notice = "";
 let turn = 0; // An answer that comes after a later question is dropped.
+let touchedAt = 0;
 let refreshTimer, noticeTimer;
 
 function content() {
   if (needsSignIn) return signInForm(enter, signInProblem);
   const age = shown?.data && ` This is how it was at ${moment(shown.at, true)}.`;
-  const warning = problem && h("section.health.bad", { key: "problem", role: "alert" }, h("span", prose(problem.message), age));
-  return shown?.data ? [warning, shown.view.draw(shown.data, shown.place, me)] : [shown && heading(shown.title), warning];
+  const warning =
+    problem && h("section.health.bad", { key: "problem", role: "alert" }, h("span", prose(problem.message), age));
+  return shown?.data
+    ? [warning, shown.view.draw(shown.data, shown.place, me)]
+    : [shown && heading(shown.title), warning];
 }
 
 function draw() {
@@ -69,7 +77,8 @@ async function refresh(fresh = false) {
   if (!keepsLast) shown = { view, place, address, data, at: now(), title: view?.title(place) ?? "Not found" };
   if (data) view.loaded?.(data, place, fresh);
   document.title = `${needsSignIn ? "Sign in" : shown.title} · dibs`;
-  if (!needsSignIn) refreshTimer = setTimeout(() => document.hidden || refresh(), REFRESH_MS);
+  const pause = performance.now() < touchedAt + TOUCH_LASTS_MS ? REFRESH_MS : UNTOUCHED_REFRESH_MS;
+  if (!needsSignIn) refreshTimer = setTimeout(() => document.hidden || refresh(), pause);
   draw();
   if (isElsewhere || isOtherPage) scrollTo(0, 0);
   if (isElsewhere && !isFirst) document.querySelector("h1")?.focus();
@@ -85,8 +94,11 @@ function tell(text) {
 /** The link has no token. A relay's address is of use only to its user, so the cluster's own is given if it has one. */
 async function share() {
   const cluster = location.protocol === "http:" && (await get("status").catch(() => null))?.link;
-  const link = `${cluster || location.origin + location.pathname}${changed({})}`;
-  const copied = await navigator.clipboard?.writeText(link).then(() => true, () => false);
+  const link = `${cluster || location.origin + location.pathname}${changed({})}`.replaceAll("'", "%27");
+  const copied = await navigator.clipboard?.writeText(link).then(
+    () => true,
+    () => false,
+  );
   tell(`${copied ? "Copied. " : ""}Others can open it with \`dibs web '${link}'\``);
 }
 
@@ -96,7 +108,10 @@ function signOut() {
 }
 
 async function enter(proof) {
-  signInProblem = await signIn(proof).then(() => "", (error) => error.message);
+  signInProblem = await signIn(proof).then(
+    () => "",
+    (error) => error.message,
+  );
   me = null;
   refresh();
 }
@@ -109,6 +124,9 @@ function arrive() {
   enter({ token, ticket });
 }
 
+for (const touch of ["hashchange", "pointermove", "pointerdown", "keydown", "focus"]) {
+  addEventListener(touch, () => (touchedAt = performance.now()));
+}
 addEventListener("hashchange", arrive);
 addEventListener("redraw", draw);
 addEventListener("storage", ({ key }) => key === "token" && location.reload());

@@ -5,7 +5,20 @@ import { h } from "./dom.js";
 import { amount, count, duration, now, number, printable, size } from "./format.js";
 import { gauges, hardwareKey, largeCards, largeMaps, smallMaps } from "./hardware.js";
 import {
-  badge, card, choices, empty, facts, gauge, heading, jobLink, muted, nodeLink, pager, searchBox, table, userLink,
+  badge,
+  card,
+  choices,
+  empty,
+  facts,
+  gauge,
+  heading,
+  jobLink,
+  muted,
+  nodeLink,
+  pager,
+  searchBox,
+  table,
+  userLink,
 } from "./parts.js";
 
 const SHOWN = { all: "All", trouble: "Taking no work", "free-cpus": "Free CPUs", "free-gpus": "Free GPUs" };
@@ -18,7 +31,8 @@ export const nodes = {
   draw({ nodes, total, per_page: perPage }, { query }) {
     const skip = Number(query.skip ?? 0);
     const shown = nodes.length < total ? `${number(skip + 1)}–${number(skip + nodes.length)} of ` : "";
-    const none = query.search || query.show || skip ? "No node matches." : "No node has joined yet. `dibs agent` adds one.";
+    const none =
+      query.search || query.show || skip ? "No node matches." : "No node has joined yet. `dibs agent` adds one.";
     return [
       heading("Nodes", searchBox("Name, label or GPU", FIRST_PAGE), choices("show", "Which nodes", SHOWN, FIRST_PAGE)),
       hardwareKey(),
@@ -61,7 +75,8 @@ export const node = {
       Resources: pairs(node.resources),
       "Unknown tasks": node.strays.map((stray) => `job ${stray.job} of ${printable(stray.user)}, ${size(stray.mem)}. `),
     });
-    const disk = node.disk > 0 && gauge("disk", { total: node.disk, requested: node.disk_requested, used: diskUsed }, "Disk");
+    const disk =
+      node.disk > 0 && gauge("disk", { total: node.disk, requested: node.disk_requested, used: diskUsed }, "Disk");
     return [
       heading([node.name, " ", badge(node.state)]),
       h(
@@ -70,7 +85,11 @@ export const node = {
           ".stack",
           card("Cores", hardwareKey(), h(".large-zones", largeMaps(node))),
           node.cards.length > 0 && card("GPUs", null, h(".large-cards", largeCards(node))),
-          card("Running here", tasks.length < node.tasks && muted(`${tasks.length} of ${number(node.tasks)}`), running(node, tasks)),
+          card(
+            "Running here",
+            tasks.length < node.tasks && muted(`${tasks.length} of ${number(node.tasks)}`),
+            running(node, tasks),
+          ),
         ),
         h(".stack", card("Requested and used", null, gauges(node), disk), card("About", null, about)),
       ),

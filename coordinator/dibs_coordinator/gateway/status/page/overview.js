@@ -5,7 +5,20 @@ import { get } from "./api.js";
 import { chart, useLines } from "./chart.js";
 import { h } from "./dom.js";
 import { RESOURCES, amount, amounts, count, duration, now, number, percent, printable } from "./format.js";
-import { badge, card, choices, empty, heading, jobLink, meter, muted, nodeLink, prose, table, userLink } from "./parts.js";
+import {
+  badge,
+  card,
+  choices,
+  empty,
+  heading,
+  jobLink,
+  meter,
+  muted,
+  nodeLink,
+  prose,
+  table,
+  userLink,
+} from "./parts.js";
 
 const SPANS = { "15m": "15 min", "2h": "2 hours", "1d": "Day", "7d": "Week" };
 
@@ -13,16 +26,24 @@ export const overview = {
   title: () => "Overview",
 
   async load({ query }, fresh) {
-    const [cluster, waits] = await Promise.all([get("status", { span: query.span }, fresh), get("status/waits", {}, fresh)]);
+    const [cluster, waits] = await Promise.all([
+      get("status", { span: query.span }, fresh),
+      get("status/waits", {}, fresh),
+    ]);
     return { cluster, waits };
   },
 
   draw({ cluster, waits }) {
     const offered = Object.keys(RESOURCES).filter((resource) => resource !== "gpus" || cluster.supplies.gpus.total);
     return [
-      heading("Overview", choices("span", "Time shown", SPANS)),
+      heading(["Overview ", h("small", printable(cluster.name))], choices("span", "Time shown", SPANS)),
       health(cluster),
-      h(".tiles", { key: "supplies" }, offered.map((resource) => supply(cluster, resource)), jobs(cluster)),
+      h(
+        ".tiles",
+        { key: "supplies" },
+        offered.map((resource) => supply(cluster, resource)),
+        jobs(cluster),
+      ),
       h(".pair", { key: "people" }, users(cluster, offered), waiting(cluster, waits)),
     ];
   },
@@ -39,9 +60,15 @@ function health({ nodes, troubles, trouble_count: troubled }) {
       : total === 1
         ? "The node is up"
         : `All ${count(total, "node")} are up`;
-  const trouble = ({ node, state, detail }) => h("li", { key: node }, nodeLink(node), badge(state), muted(printable(detail)));
+  const trouble = ({ node, state, detail }) =>
+    h("li", { key: node }, nodeLink(node), badge(state), muted(printable(detail)));
   const more = troubled > troubles.length && h("li", h("a", { href: href("/nodes", { show: "trouble" }) }, "See all"));
-  return h("section.health", { key: "health", class: tone }, h("strong", verdict), h("ul", troubles.map(trouble), more));
+  return h(
+    "section.health",
+    { key: "health", class: tone },
+    h("strong", verdict),
+    h("ul", troubles.map(trouble), more),
+  );
 }
 
 function supply({ supplies, plot, nodes }, resource) {
@@ -110,10 +137,19 @@ function waiting(cluster, { jobs, are_own: areOwn }) {
       { key: job.id },
       h(
         ".figures",
-        h("span.clip", jobLink(job.id, `${job.id} ${printable(job.name)}`), " ", muted(areOwn ? amounts(job) : printable(job.user))),
+        h(
+          "span.clip",
+          jobLink(job.id, `${job.id} ${printable(job.name)}`),
+          " ",
+          muted(areOwn ? amounts(job) : printable(job.user)),
+        ),
         muted(duration(now() - job.submitted_at)),
       ),
-      h("p", job.counts.running > 0 && `${count(job.counts.running, "task")} running. For the rest: `, prose(job.message)),
+      h(
+        "p",
+        job.counts.running > 0 && `${count(job.counts.running, "task")} running. For the rest: `,
+        prose(job.message),
+      ),
     );
   return card(
     areOwn ? "Why your jobs wait" : "Why jobs wait",

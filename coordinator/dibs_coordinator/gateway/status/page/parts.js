@@ -58,20 +58,34 @@ export function gauge(resource, figures, label = RESOURCES[resource], request = 
 }
 
 export function key(...entries) {
-  return h(".key", entries.map(([swatch, ...text]) => h("span", h("i", { class: swatch }), text)));
+  return h(
+    ".key",
+    entries.map(([swatch, ...text]) => h("span", h("i", { class: swatch }), text)),
+  );
 }
 
 /** Each column is [title, classes, cell]. On a phone, those with the class `wide` are left out. */
 export function table(columns, rows, keyOf) {
   columns = columns.filter(Boolean);
-  const head = h("tr", columns.map(([title, kind]) => h("th", { class: kind, scope: "col" }, title)));
-  const line = (row) => h("tr", { key: keyOf(row) }, columns.map(([, kind, cell]) => h("td", { class: kind }, cell(row))));
+  const head = h(
+    "tr",
+    columns.map(([title, kind]) => h("th", { class: kind, scope: "col" }, title)),
+  );
+  const line = (row) =>
+    h(
+      "tr",
+      { key: keyOf(row) },
+      columns.map(([, kind, cell]) => h("td", { class: kind }, cell(row))),
+    );
   return h(".scroll", h("table", h("thead", head), h("tbody", rows.map(line))));
 }
 
 export function facts(entries) {
   const given = Object.entries(entries).filter(([, value]) => value && value.length !== 0);
-  return h("dl", given.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))));
+  return h(
+    "dl",
+    given.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))),
+  );
 }
 
 /** Links that set one part of the query. The first choice is the default. */

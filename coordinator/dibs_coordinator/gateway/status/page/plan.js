@@ -19,7 +19,8 @@ export const plan = {
       h("strong", `About ${percent(1 - planned / atOnce)} less carbon`),
       h("span", `An estimated ${grams(planned)} of CO₂ as planned, against ${grams(atOnce)} if each job ran at once.`),
     ];
-    const shown = plan.jobs.length < all ? `The first ${plan.jobs.length} of ${count(all, "job")}` : all > 0 && count(all, "job");
+    const shown =
+      plan.jobs.length < all ? `The first ${plan.jobs.length} of ${count(all, "job")}` : all > 0 && count(all, "job");
     return [
       heading("Carbon plan"),
       saving && h("section.health.good", { key: "saving" }, saving),
@@ -27,7 +28,11 @@ export const plan = {
       h(
         ".stack",
         forecast(plan, styles),
-        card("Planned jobs", muted(shown), all ? jobs(plan) : empty("No job is waiting for the planner. `--deadline` and `--cluster` give it one.")),
+        card(
+          "Planned jobs",
+          muted(shown),
+          all ? jobs(plan) : empty("No job is waiting for the planner. `--deadline` and `--cluster` give it one."),
+        ),
         card("Clusters", null, clusters(plan, styles)),
       ),
     ];
@@ -40,21 +45,44 @@ function forecast({ clusters, jobs, forecast_from: from }, styles) {
   if (!drawn.length) return null;
   const slots = Math.max(...drawn.map(known));
   const plot = { step: SLOT_SECONDS, times: Array.from({ length: slots }, (_, slot) => from + slot * SLOT_SECONDS) };
-  const lines = drawn.map(({ name, forecast }) => ({ name, values: forecast.slice(0, slots), style: styles.get(name) }));
+  const lines = drawn.map(({ name, forecast }) => ({
+    name,
+    values: forecast.slice(0, slots),
+    style: styles.get(name),
+  }));
   const at = (moment) => share(Math.max(0, moment - from), slots * SLOT_SECONDS);
   const lane = (job) =>
     h(
       "a.lane",
-      { key: job.id, href: `#/jobs/${job.id}`, tabindex: -1, title: printable(`${job.id} ${job.name}, on ${job.cluster}`) },
+      {
+        key: job.id,
+        href: `#/jobs/${job.id}`,
+        tabindex: -1,
+        title: printable(`${job.id} ${job.name}, on ${job.cluster}`),
+      },
       job.deadline && h("i.slack", { style: `width: ${at(job.deadline)}` }),
-      job.pieces.map(([start, stop]) => h("i", { class: styles.get(job.cluster), style: `left: ${at(start)}; right: calc(100% - ${at(stop)})` })),
+      job.pieces.map(([start, stop]) =>
+        h("i", { class: styles.get(job.cluster), style: `left: ${at(start)}; right: calc(100% - ${at(stop)})` }),
+      ),
       h("span", printable(`${job.id} ${job.name}`)),
     );
   return card(
     "Forecast",
     muted("Grams of CO₂ for a kWh"),
-    h(".tall", chart({ label: "Carbon intensity over time", plot, lines, isForecast: true, write: (value) => number(Math.round(value)) })),
-    jobs.length > 0 && [h("h3", "When jobs are to run ", muted("The shade ends at the deadline")), h(".lanes", jobs.slice(0, 12).map(lane))],
+    h(
+      ".tall",
+      chart({
+        label: "Carbon intensity over time",
+        plot,
+        lines,
+        isForecast: true,
+        write: (value) => number(Math.round(value)),
+      }),
+    ),
+    jobs.length > 0 && [
+      h("h3", "When jobs are to run ", muted("The shade ends at the deadline")),
+      h(".lanes", jobs.slice(0, 12).map(lane)),
+    ],
   );
 }
 
@@ -79,7 +107,11 @@ function clusters(plan, styles) {
     ["State", "", (cluster) => badge(cluster.state)],
     ["CPUs taken", "num", (cluster) => `${number(cluster.cpus_requested)} of ${number(cluster.cpus)}`],
     ["GPUs", "num wide", (cluster) => number(cluster.gpus)],
-    ["Grid", "wide", (cluster) => [cluster.zone, cluster.source && `from ${cluster.source}`].filter(Boolean).join(", ")],
+    [
+      "Grid",
+      "wide",
+      (cluster) => [cluster.zone, cluster.source && `from ${cluster.source}`].filter(Boolean).join(", "),
+    ],
     ["g/kWh now", "num", (cluster) => (cluster.intensity === null ? muted("–") : number(cluster.intensity))],
   ];
   return table(columns, plan.clusters, (cluster) => cluster.name);

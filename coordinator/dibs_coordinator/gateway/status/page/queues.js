@@ -15,8 +15,12 @@ export const queues = {
     return [
       heading("Queues"),
       key(["used", "used: held by running tasks"], ["waiting", "waiting"], ["mark", "deserved"]),
-      h(".stack", queues.map((row) => draw(row, totals, parents.has(row.queue.name)))),
-      queues.length < all && pager(`${number(queues.length)} of ${count(all, "queue")}. Those without jobs are left out first.`),
+      h(
+        ".stack",
+        queues.map((row) => draw(row, totals, parents.has(row.queue.name))),
+      ),
+      queues.length < all &&
+        pager(`${number(queues.length)} of ${count(all, "queue")}. Those without jobs are left out first.`),
     ];
   },
 };
@@ -38,7 +42,10 @@ function draw({ queue, depth, users }, totals, isParent) {
       "div",
       h("h2", name, " ", queue.state !== "open" && badge(queue.state)),
       h("p.note", terms.filter(Boolean).join(" · ")),
-      h("p.people", users.map((user) => h("span", userLink(user.name), " ", muted(percent(user.share))))),
+      h(
+        "p.people",
+        users.map((user) => h("span", userLink(user.name), " ", muted(percent(user.share)))),
+      ),
     ),
     resources.map((resource) => portion(queue, resource, totals[resource])),
   );

@@ -6,18 +6,23 @@ import { jobLink, muted, nodeLink, prose, toneOf } from "./parts.js";
 
 const MOST_ATTEMPTS_TOLD = 6;
 
-export const outcomeOf = (attempt) => (["evicted", "requeued", "suspended"].includes(attempt.reason) ? attempt.reason : attempt.state);
+export const outcomeOf = (attempt) =>
+  ["evicted", "requeued", "suspended"].includes(attempt.reason) ? attempt.reason : attempt.state;
 const capital = (text) => text[0].toUpperCase() + text.slice(1);
 
 export function story(job, isOneTask) {
   const events = [[job.submitted_at, "plain", "Submitted", `to queue ${job.queue}`]];
   if (isOneTask) {
     const untold = job.attempts.length - MOST_ATTEMPTS_TOLD;
-    if (untold > 0) events.push([job.attempts[0].started_at ?? job.submitted_at, "plain", count(untold, "earlier attempt")]);
+    if (untold > 0)
+      events.push([job.attempts[0].started_at ?? job.submitted_at, "plain", count(untold, "earlier attempt")]);
     events.push(...job.attempts.slice(-MOST_ATTEMPTS_TOLD).flatMap((attempt) => ofAttempt(job, attempt)));
   } else {
-    if (job.started_at !== null) events.push([job.started_at, "busy", "First task started", waited(job, job.started_at)]);
-    for (const attempt of job.attempts.filter((one) => one.ended_at && one.state !== "succeeded").slice(0, MOST_ATTEMPTS_TOLD)) {
+    if (job.started_at !== null)
+      events.push([job.started_at, "busy", "First task started", waited(job, job.started_at)]);
+    for (const attempt of job.attempts
+      .filter((one) => one.ended_at && one.state !== "succeeded")
+      .slice(0, MOST_ATTEMPTS_TOLD)) {
       const title = ["Task ", jobLink(`${job.id}.${attempt.task}`, attempt.task), ` ${outcomeOf(attempt)}`];
       events.push([attempt.ended_at, toneOf(outcomeOf(attempt)), title, prose(attempt.message)]);
     }
@@ -33,7 +38,12 @@ export function story(job, isOneTask) {
     events.push([null, "wary", job.state === "held" ? "Held" : "Waiting", job.reason !== "held" && job.reason]);
   }
   const entry = ([at, tone, title, detail]) =>
-    h("li", { class: tone }, h(".figures", h("b", title), muted(at === null ? "now" : moment(at, true))), h("p", detail));
+    h(
+      "li",
+      { class: tone },
+      h(".figures", h("b", title), muted(at === null ? "now" : moment(at, true))),
+      h("p", detail),
+    );
   return h("ol.story", events.map(entry));
 }
 
@@ -53,10 +63,15 @@ function ofAttempt(job, attempt) {
   if (attempt.ended_at !== null) {
     const notes = [
       attempt.started_at !== null && `It ran for ${duration(attempt.ended_at - attempt.started_at)}`,
-      attempt.peak_mem && `with ${size(attempt.peak_mem)} of memory at most`,
+      attempt.peak_mem && attempt.reason !== "oom" && `with ${size(attempt.peak_mem)} of memory at most`,
     ].filter(Boolean);
     const outcome = outcomeOf(attempt);
-    events.push([attempt.ended_at, toneOf(outcome), capital(outcome), [prose(attempt.message), notes.length > 0 && ` ${notes.join(", ")}.`]]);
+    events.push([
+      attempt.ended_at,
+      toneOf(outcome),
+      capital(outcome),
+      [prose(attempt.message), notes.length > 0 && ` ${notes.join(", ")}.`],
+    ]);
   }
   return events;
 }
