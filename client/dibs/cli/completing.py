@@ -67,7 +67,7 @@ def _recent_jobs(context: click.Context) -> list[dict[str, Any]]:
 
 def _ids(context: click.Context, begun: str) -> Iterable[CompletionItem]:
     for job in _recent_jobs(context):
-        yield CompletionItem(str(job["id"]), help=f"{printable(job['name'])[:40]}, {job['state']}")
+        yield CompletionItem(str(job["id"]), help=f"{printable(job['name'])[:40]} ({job['state']})")
 
 
 def _of_jobs(field: str, context: click.Context, begun: str) -> Iterable[CompletionItem]:

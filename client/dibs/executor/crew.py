@@ -24,7 +24,7 @@ log = logging.getLogger("dibs")
 
 _TICK_SECONDS = 0.1
 _RETRY_SECONDS = 1
-_LEAVING_SECONDS = 5
+_LEAVING_SECONDS = 10
 _BYTES_PER_REQUEST = 4 << 20
 # Each request names every worker, so a large crew is heard less often.
 _PAUSE_SECONDS_PER_WORKER = 2e-5
@@ -104,8 +104,9 @@ class Crew:
         held = (call for one in workers for call in one.calls.values())
         if not is_closing or roster.waiting or any(not call.is_withdrawn for call in held):
             self._busy_at = now
-        elif workers and now > self._busy_at + _LEAVING_SECONDS:
-            return [self._stop_all]
+        elif now > self._busy_at + _LEAVING_SECONDS:
+            roster.workers.clear()  # All have been told to go, and a silent node must not hold the program up.
+            return []
         if roster.waiting:
             if roster.vacancies(self._most or MAX_WORKERS):
                 steps.append(self._hire)
@@ -214,15 +215,8 @@ class Crew:
                 worker.phase = "leaving"  # So that it is tried again.
             raise
 
-    def _stop_all(self) -> None:
-        """For workers that do not leave: a call may have left a thread running."""
-        with self._changed:
-            jobs = {one.job for one in self._roster.workers.values()}
-            self._roster.workers.clear()
-        self._client.cancel(jobs)
-
     def _give_up(self, error: DibsError) -> None:
-        if isinstance(error, CallFailed):
+        if isinstance(error, CallFailed) and error.reason in ("exit", "start-failed"):
             with suppress(DibsError):
                 if said := b"".join(chunk.data for chunk in self._client.output(error.task))[-_LOG_TAIL:].strip():
                     error.add_note(f"Its output ends: {said.decode(errors='replace')}")

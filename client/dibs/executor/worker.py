@@ -23,6 +23,7 @@ from dibs_shared.link import REPLIES_HANDLE
 
 # An Executor sends its idle workers away sooner, so this is reached only when it has gone, or cannot get through.
 _FORSAKEN_SECONDS = 30
+_EXIT_SECONDS = 5
 
 
 class _Function:
@@ -143,3 +144,6 @@ class Worker:
 if __name__ == "__main__":
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     Worker().run()
+    last_resort = threading.Timer(_EXIT_SECONDS, os._exit, [0])  # A call may have left a thread running.
+    last_resort.daemon = True
+    last_resort.start()
