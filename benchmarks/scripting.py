@@ -18,6 +18,7 @@ from msgspec import msgpack
 from peers import DIBS, Dibs, run, timed, until
 
 import dibs
+from dibs.personal.home import Home
 from dibs_coordinator.core.model import Ask, Attempt, Job, Shape
 from dibs_coordinator.service import private_ray
 from dibs_coordinator.service.store import MIGRATIONS, STORE_NAME
@@ -111,10 +112,8 @@ def write_a_year(path):
 
 
 def usage(folder):
-    with closing(Dibs(folder)) as cluster:
-        store = Path(cluster.client.transport.home.folder, STORE_NAME)
-    store.unlink()
-    write_a_year(store)
+    (home := Home(folder)).create()
+    write_a_year(Path(home.folder, STORE_NAME))
 
     def counted():
         with suppress(dibs.Busy):

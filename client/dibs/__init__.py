@@ -1,9 +1,24 @@
 """The Python SDK. docs/python.md is its manual."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from dibs.client import Client, Job
-from dibs_shared.api import JobDetail, JobInfo, NodeInfo, QueueInfo, State, Why
+from dibs_shared.api import (
+    AttemptInfo,
+    Chunk,
+    JobDetail,
+    JobInfo,
+    Me,
+    NodeInfo,
+    PastJob,
+    QueueInfo,
+    RunningTask,
+    State,
+    TokenInfo,
+    VolumeInfo,
+    Why,
+)
 from dibs_shared.errors import (
     BadInput,
     Busy,
@@ -16,6 +31,7 @@ from dibs_shared.errors import (
     OutOfMemory,
     StoreFailure,
     TooLarge,
+    TooSlow,
     Unidentified,
     Unreachable,
     WaitTimeout,
@@ -23,22 +39,36 @@ from dibs_shared.errors import (
 
 if TYPE_CHECKING:
     from dibs.executor.pool import Executor
+    from dibs.keywords import JobOptions
+    from dibs_shared.carbon import ClusterInfo, PlanInfo
+    from dibs_shared.usage import UsageReport
 else:
+    # Commands start sooner without these.
+    _LAZY = {
+        "Executor": "dibs.executor.pool",
+        "JobOptions": "dibs.keywords",
+        "ClusterInfo": "dibs_shared.carbon",
+        "PlanInfo": "dibs_shared.carbon",
+        "UsageReport": "dibs_shared.usage",
+    }
 
     def __getattr__(name: str) -> object:
-        """Commands start sooner without the Executor's imports."""
-        if name != "Executor":
+        if name not in _LAZY:
             raise AttributeError(f"module 'dibs' has no attribute {name!r}")
-        from dibs.executor.pool import Executor
+        return getattr(import_module(_LAZY[name]), name)
 
-        return Executor
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY})
 
 
 __all__ = [
+    "AttemptInfo",
     "BadInput",
     "Busy",
     "CallFailed",
+    "Chunk",
     "Client",
+    "ClusterInfo",
     "Conflict",
     "Denied",
     "DibsError",
@@ -46,16 +76,25 @@ __all__ = [
     "Job",
     "JobDetail",
     "JobInfo",
+    "JobOptions",
+    "Me",
     "NeverFits",
     "NodeInfo",
     "NotFound",
     "OutOfMemory",
+    "PastJob",
+    "PlanInfo",
     "QueueInfo",
+    "RunningTask",
     "State",
     "StoreFailure",
+    "TokenInfo",
     "TooLarge",
+    "TooSlow",
     "Unidentified",
     "Unreachable",
+    "UsageReport",
+    "VolumeInfo",
     "WaitTimeout",
     "Why",
 ]

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import msgspec
 
@@ -16,6 +16,7 @@ from dibs_shared.options import check_word, read_count, read_duration, read_seve
 from dibs_shared.spec import OPTIONS, JobSpec, make_spec, parse_volume
 
 if TYPE_CHECKING:
+    from dibs.keywords import Filters, JobOptions, ListFilters
     from dibs_shared import carbon, usage  # Each command that does not need them starts sooner.
 
 _PROGRESS_SECONDS = 0.2
@@ -33,9 +34,11 @@ class Job:
         return f"<dibs.Job {self.id}>"
 
     def wait(self, timeout: float | None = None) -> api.JobInfo:
+        """Returns once it has ended, however that was. Raises `WaitTimeout` after `timeout` seconds."""
         return self._client.wait([self], timeout)[0]
 
     def show(self) -> api.JobDetail:
+        """What it asked for, its state, and its attempts."""
         return self._client.show(self)
 
     def logs(self) -> str:
@@ -43,21 +46,27 @@ class Job:
         return b"".join(chunk.data for chunk in self._client.output(self)).decode(errors="replace")
 
     def why(self) -> api.Why:
+        """What holds it, and what would start it."""
         return self._client.why(self)
 
-    def update(self, **options: Any) -> None:
+    def update(self, **options: "Unpack[JobOptions]") -> None:
+        """Changes what it asks for, while it waits."""
         self._client.update(self, options)
 
     def cancel(self) -> None:
+        """Stops it: TERM, then KILL after its grace."""
         self._client.cancel(self)
 
     def hold(self) -> None:
+        """Keeps its waiting tasks from starting."""
         self._client.hold(self)
 
     def release(self) -> None:
+        """Undoes `hold`."""
         self._client.release(self)
 
     def requeue(self, failed: bool = False) -> None:
+        """Runs it again; with `failed`, only the tasks that failed."""
         self._client.requeue(self, failed=failed)
 
 
@@ -74,7 +83,7 @@ class Client:
         self.transport = Transport(finding.find(url, home, token))
         self._call = self.transport.call
 
-    def submit(self, command: Sequence[Any], **options: Any) -> Job:
+    def submit(self, command: Sequence[Any], **options: "Unpack[JobOptions]") -> Job:
         """Takes the options of `dibs submit`, with `_` for `-`. `each` is the lines themselves."""
         return self.submit_specs(self.specs([{"command": command, **options}]))[0]
 
@@ -107,23 +116,27 @@ class Client:
         return specs
 
     def submit_specs(self, specs: list[JobSpec]) -> list[Job]:
+        """Submits what `specs` has made."""
         if len(specs) > api.MAX_JOBS_PER_REQUEST:
             limit = f"{api.MAX_JOBS_PER_REQUEST:,}"
             raise BadInput(f"One request takes {limit} jobs, not {len(specs):,}. Send several, or an array.")
         submission = api.Submission(specs, context.environment() | self.transport.place.variables)
         return [Job(self, id) for id in self._call("POST", "/v1/jobs", api.Ids, submission, start=True).ids]
 
-    def dry_run(self, command: Sequence[Any], **options: Any) -> api.Why:
+    def dry_run(self, command: Sequence[Any], **options: "Unpack[JobOptions]") -> api.Why:
         """What would become of the job if it were submitted now."""
         return self.dry_run_specs(self.specs([{"command": command, **options}]))[0]
 
     def dry_run_specs(self, specs: list[JobSpec]) -> list[api.Why]:
+        """Tries each of what `specs` has made, alone."""
         return self._call("POST", "/v1/jobs/dry-run", list[api.Why], api.Submission(specs), start=True)
 
     def why(self, job: Id) -> api.Why:
+        """What holds a job, who is ahead, and what would start it."""
         return self._call("GET", f"/v1/jobs/{_name(job)}/why", api.Why)
 
     def job(self, id: int) -> Job:
+        """A handle on a job that was submitted earlier."""
         return Job(self, id)
 
     def wait(
@@ -149,16 +162,18 @@ class Client:
         return ended
 
     def show(self, job: Id) -> api.JobDetail:
+        """A job, or one task such as `"12.3"`, with its attempts."""
         return self._call("GET", f"/v1/jobs/{_name(job)}", api.JobDetail)
 
     def environment(self, job: Id) -> dict[str, str]:
+        """The variables that it was submitted with."""
         return self._call("GET", f"/v1/jobs/{_name(job)}/environment", dict[str, str])
 
-    def ls(self, jobs: Ids = (), limit: int | None = None, **filters: Any) -> list[api.JobInfo]:
+    def ls(self, jobs: Ids = (), limit: int | None = None, **filters: "Unpack[ListFilters]") -> list[api.JobInfo]:
         """Unfinished jobs, oldest first. Filters: `all=True` for ended ones too, `user`, `queue`, `name`."""
         return self.page(jobs, limit, **filters).jobs
 
-    def page(self, jobs: Ids = (), limit: int | None = None, **filters: Any) -> api.JobPage:
+    def page(self, jobs: Ids = (), limit: int | None = None, **filters: "Unpack[ListFilters]") -> api.JobPage:
         """As `ls`, with the count of all that match."""
         found = api.JobPage([], 0)
         if ids := _names(jobs)[:limit]:
@@ -189,6 +204,7 @@ class Client:
         return self._feed(job, api.Input(offset, data))
 
     def resize(self, job: Id, rows: int, columns: int) -> None:
+        """Tells a job that has a terminal of its new size."""
         self._feed(job, api.Input(0, b"", (rows, columns)))
 
     def _feed(self, job: Id, request: api.Input) -> bool:
@@ -202,26 +218,30 @@ class Client:
         return self.exec_spec(job, self.specs([{"command": command}])[0])
 
     def exec_spec(self, job: Id, spec: JobSpec) -> Job:
+        """As `exec`, for what `specs` has made."""
         return Job(self, self._call("POST", f"/v1/jobs/{_name(job)}/exec", api.Ids, api.Exec(spec)).ids[0])
 
-    def cancel(self, jobs: Ids = (), **filters: Any) -> list[int]:
+    def cancel(self, jobs: Ids = (), **filters: "Unpack[Filters]") -> list[int]:
         """By id, or by `user`, `queue` or `name`. Like the next three, returns the ids that it changed."""
         return self._change("cancel", api.Selection, jobs, filters)
 
-    def hold(self, jobs: Ids = (), **filters: Any) -> list[int]:
+    def hold(self, jobs: Ids = (), **filters: "Unpack[Filters]") -> list[int]:
+        """Keeps waiting tasks from starting. Running ones go on."""
         return self._change("hold", api.Selection, jobs, filters)
 
-    def release(self, jobs: Ids = (), **filters: Any) -> list[int]:
+    def release(self, jobs: Ids = (), **filters: "Unpack[Filters]") -> list[int]:
+        """Lets held jobs start."""
         return self._change("release", api.Selection, jobs, filters)
 
-    def requeue(self, jobs: Ids = (), failed: bool = False, **filters: Any) -> list[int]:
-        return self._change("requeue", api.Requeue, jobs, filters | {"failed": failed})
+    def requeue(self, jobs: Ids = (), failed: bool = False, **filters: "Unpack[Filters]") -> list[int]:
+        """Runs jobs or tasks again, stopping them first if need be; with `failed`, only those that failed."""
+        return self._change("requeue", api.Requeue, jobs, {**filters, "failed": failed})
 
-    def update(self, jobs: Ids, options: Mapping[str, Any], **filters: Any) -> list[int]:
+    def update(self, jobs: Ids, options: Mapping[str, Any], **filters: "Unpack[Filters]") -> list[int]:
         """Changes what waiting jobs ask for."""
-        return self._change("update", api.Update, jobs, filters | {"options": OPTIONS.read_all(options)})
+        return self._change("update", api.Update, jobs, {**filters, "options": OPTIONS.read_all(options)})
 
-    def _change(self, verb: str, kind: type[api.Selection], jobs: Ids, fields: dict[str, Any]) -> list[int]:
+    def _change(self, verb: str, kind: type[api.Selection], jobs: Ids, fields: Mapping[str, Any]) -> list[int]:
         if len(ids := _names(jobs)) > (most := api.MAX_JOBS_PER_REQUEST):
             parts = (ids[start : start + most] for start in range(0, len(ids), most))
             return [id for part in parts for id in self._change(verb, kind, part, fields)]
@@ -234,9 +254,11 @@ class Client:
         return self._call("POST", f"/v1/jobs/{verb}", api.Ids, request).ids
 
     def nodes(self) -> list[api.NodeInfo]:
+        """Each node, with what is requested and used of it."""
         return self._call("GET", "/v1/nodes", list[api.NodeInfo])
 
     def node(self, name: str) -> api.NodeInfo:
+        """One node."""
         check_word(name)
         return self._call("GET", f"/v1/nodes/{_quote(name)}", api.NodeInfo)
 
@@ -267,15 +289,19 @@ class Client:
         return self._call("GET", f"/v1/usage?{query}", usage.UsageReport)
 
     def running_tasks(self) -> list[api.RunningTask]:
+        """Each running task, with what it asked for and uses."""
         return self._call("GET", "/v1/tasks", list[api.RunningTask])
 
     def volumes(self) -> list[api.VolumeInfo]:
+        """Everyone's volumes."""
         return self._call("GET", "/v1/volumes", list[api.VolumeInfo])
 
     def create_volume(self, name: str, size: str, node: str | None = None) -> None:
+        """Without `node`, it is made where its first job runs."""
         self._administer("volumes", parse_volume(f"{name}:{size}")[0], "create", {"size": size, "node": node})
 
     def delete_volume(self, name: str, forget: bool = False, user: str | None = None) -> None:
+        """With all that is in it. `forget` is for one whose node has gone, and `user` for an admin."""
         self._administer("volumes", parse_volume(name)[0], "delete", {"forget": forget, "user": user})
 
     def label_node(self, name: str, **changes: Any) -> None:
@@ -283,15 +309,19 @@ class Client:
         self._administer("nodes", name, "label", changes)
 
     def drain_node(self, name: str, reason: str = "") -> None:
+        """Gives it no new work. Its tasks go on."""
         self._administer("nodes", name, "drain", {"reason": reason})
 
     def resume_node(self, name: str) -> None:
+        """Undoes `drain_node`."""
         self._administer("nodes", name, "resume")
 
     def remove_node(self, name: str) -> None:
+        """Forgets a node that has gone. Its tasks end as `node-lost`."""
         self._administer("nodes", name, "remove")
 
     def queues(self) -> list[api.QueueInfo]:
+        """Each queue, with what it is due, holds and waits for."""
         return self._call("GET", "/v1/queues", list[api.QueueInfo])
 
     def create_queue(self, name: str, **options: Any) -> None:
@@ -299,15 +329,19 @@ class Client:
         self._administer("queues", name, "create", options)
 
     def set_queue(self, name: str, **options: Any) -> None:
+        """Takes the options of `dibs queue set`."""
         self._administer("queues", name, "set", options)
 
     def open_queue(self, name: str) -> None:
+        """Undoes `close_queue`."""
         self._administer("queues", name, "open")
 
     def close_queue(self, name: str) -> None:
+        """It refuses new jobs. Those that it has still run."""
         self._administer("queues", name, "close")
 
     def delete_queue(self, name: str) -> None:
+        """It must have no jobs and no children."""
         self._administer("queues", name, "delete")
 
     def policy(self, /, **changes: Any) -> dict[str, Any]:
@@ -317,6 +351,7 @@ class Client:
         return self._call("GET", "/v1/policy", dict[str, Any])
 
     def clusters(self) -> "list[carbon.ClusterInfo]":
+        """This cluster, as `local`, and those that the planner may use."""
         from dibs_shared import carbon
 
         return self._call("GET", "/v1/clusters", list[carbon.ClusterInfo])
@@ -326,6 +361,7 @@ class Client:
         return self._change_cluster(name, "add", token=token, **options)
 
     def set_cluster(self, name: str, **options: Any) -> "carbon.ClusterInfo":
+        """Takes the options of `dibs cluster set`."""
         return self._change_cluster(name, "set", **options)
 
     def _change_cluster(
@@ -340,14 +376,17 @@ class Client:
         return self._call("POST", f"/v1/clusters/{_quote(name)}/{verb}", carbon.ClusterInfo, change, start=True)
 
     def remove_cluster(self, name: str, force: bool = False) -> None:
+        """With `force`, the jobs that are there are given up."""
         self._administer("clusters", name, "remove", {"force": force})
 
     def plan(self) -> "carbon.PlanInfo":
+        """When and where the flexible jobs will run."""
         from dibs_shared import carbon
 
         return self._call("GET", "/v1/plan", carbon.PlanInfo)
 
     def me(self) -> api.Me:
+        """Whom the cluster takes you for."""
         return self._call("GET", "/v1/me", api.Me)
 
     def create_token(
@@ -358,6 +397,7 @@ class Client:
         return self._call("POST", "/v1/tokens", api.MadeToken, request, start=True).token
 
     def tokens(self) -> list[api.TokenInfo]:
+        """Your tokens, or for an admin all, without their secrets."""
         return self._call("GET", "/v1/tokens", list[api.TokenInfo])
 
     def revoke_tokens(

@@ -125,6 +125,17 @@ def test_a_slow_call_does_not_hold_up_those_sent_behind_it(executor):
         assert list(pool.map(call, range(400)))[50] == "let go"
 
 
+def test_a_call_that_was_expected_to_be_quick_can_be_stopped_for_those_behind_it(executor):
+    def call(is_slow):
+        return hold_on("pid") if is_slow else "quick"
+
+    with executor(1) as pool:
+        assert set(pool.map(call, [False] * 20)) == {"quick"}
+        slow, behind = pool.submit(call, True), pool.submit(call, False)
+        until(lambda: lines(Path("pid")))
+        assert slow.cancel() and behind.result() == "quick"
+
+
 def test_cancelling_the_job_cancels_its_calls(executor, client):
     with executor(1) as pool:
         futures = [pool.submit(hold_on, "pid") for _ in range(3)]

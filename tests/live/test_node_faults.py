@@ -1,5 +1,7 @@
 """Nodes that fall silent, or cannot start anything; and what is kept for how long."""
 
+import os
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -10,13 +12,14 @@ from tests.harness import is_alive, lines, until
 from tests.live.site import Site, needs_root
 
 pytestmark = needs_root
+OWN_WORK = "mount -t tmpfs -o mode=755 none {0}; mkdir -m 1777 {0}/b-only"
 
 
 @pytest.fixture(scope="module")
 def two_nodes():
-    with closing(Site("--node-timeout", "2s", "--keep-logs", "2s", "--keep-history", "8s")) as site:
+    with closing(Site("--node-timeout", "2s", "--keep-logs", "2s", "--keep-history", "8s", "--allow-root")) as site:
         site.start_agent("a")
-        site.start_agent("b", before=f"mount -t tmpfs -o mode=755 none {site.work}; mkdir -m 1777 {site.work}/b-only")
+        site.start_agent("b", before=OWN_WORK.format(site.work))
         yield site
 
 
@@ -86,3 +89,21 @@ def test_old_output_and_history_are_erased_but_not_a_running_tasks_and_no_id_com
     assert running.logs() == "early\n" and is_stored("me" * 20)
     site.scheduler().kill()
     assert site.sh("ann", "true", cwd="/").id == old.id + 1
+
+
+def test_an_executor_needs_no_shared_folder_and_retries_a_call_whose_node_is_lost(site, monkeypatch):
+    (site.work / "only-here").mkdir()
+    monkeypatch.chdir(site.work / "only-here")
+    until(lambda: site.states() == {"a": "up", "b": "up"})
+    site.admin.drain_node("a")
+
+    # As root, since this Python may be where other users cannot read it.
+    with dibs.Executor(1, client=site.client("root"), retries=1, grace="0s") as pool:
+        assert pool.submit(os.getcwd).result() == "/"
+        call = pool.submit(lambda: time.sleep(1000) if os.environ["DIBS_NODE"] == "b" else os.getcwd())
+        until(call.running)
+        site.admin.resume_node("a")
+        site.stop("b")
+        assert call.result() == os.getcwd()
+    site.start_agent("b", before=OWN_WORK.format(site.work))
+    until(lambda: not site.admin.node("b").strays)

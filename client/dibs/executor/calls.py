@@ -94,12 +94,17 @@ class Worker:
         self.calls: dict[int, Call] = {}  # In the order that it runs them.
         self.seconds, self.size = 0.0, 0  # Of those calls.
         self.answered = 0
+        self.is_stuck = False  # Its call has turned out slow, so none is sent behind it.
         self.active_at, self.retire_at = 0.0, math.inf
         self._function = b""
 
     @property
     def name(self) -> str:
         return f"{self.job}.{self.position}"
+
+    @property
+    def is_going(self) -> bool:
+        return self.phase in ("dismissed", "stopping") or (self.phase == "leaving" and not self.calls)
 
     def size_of(self, call: Call) -> int:
         return (

@@ -27,7 +27,7 @@ _RETRY_SECONDS = 1
 _LEAVING_SECONDS = 10
 _BYTES_PER_REQUEST = 4 << 20
 # Each request names every worker, so a large crew is heard less often.
-_PAUSE_SECONDS_PER_WORKER = 2e-5
+_LARGE_CREW, _PAUSE_SECONDS_PER_WORKER = 100, 2e-5
 _LOG_TAIL = 1000
 
 
@@ -101,8 +101,7 @@ class Crew:
             steps.append(partial(self._send, due))
         if needless := [one for one in workers if _runs_only_cancelled(one, now)]:
             steps.append(partial(self._stop, needless))
-        held = (call for one in workers for call in one.calls.values())
-        if not is_closing or roster.waiting or any(not call.is_withdrawn for call in held):
+        if not is_closing or roster.waiting or not all(one.is_going for one in workers):
             self._busy_at = now
         elif now > self._busy_at + _LEAVING_SECONDS:
             roster.workers.clear()  # All have been told to go, and a silent node must not hold the program up.
@@ -125,14 +124,20 @@ class Crew:
         try:
             step()
         except Exception as error:
-            home = self._client.transport.home
-            is_down = isinstance(error, Unreachable) and home is not None and not os.path.exists(home.wanted)
-            if isinstance(error, Unreachable | Busy | StoreFailure) and not is_down and self._roster.calls:
+            if self._may_pass(error):
                 log.warning("dibs.Executor keeps trying: %s", error)
                 time.sleep(_RETRY_SECONDS)
             else:
                 with self._changed:
                     self._roster.abandon(error)
+
+    def _may_pass(self, error: Exception) -> bool:
+        """Once a cluster has taken work, it is waited for however long it is away; but not after `dibs down`."""
+        home = self._client.transport.home
+        is_down = isinstance(error, Unreachable) and home is not None and not os.path.exists(home.wanted)
+        with self._changed:
+            has_work = self._listener is not None and bool(self._roster.calls)
+        return isinstance(error, Unreachable | Busy | StoreFailure) and has_work and not is_down
 
     def _settle(self) -> None:
         with self._changed:
@@ -162,6 +167,8 @@ class Crew:
                 job = self._client.submit_specs([spec])[0].id
                 hired = [Worker(job, position, 1) for position in range(count)]
         except DibsError as error:
+            if self._may_pass(error):
+                raise
             with self._changed:
                 roster.obstacle = error
             return
@@ -184,10 +191,9 @@ class Crew:
         parcels, room = list[Parcel](), _BYTES_PER_REQUEST
         with self._changed:
             for one in workers:
-                parcels.append(
-                    Parcel(one.job, one.position, one.attempt, one.sent, bytes(one.outbox[:MAX_PARCEL_BYTES]))
-                )
-                if (room := room - len(parcels[-1].data)) <= 0:
+                data = bytes(one.outbox[:MAX_PARCEL_BYTES])
+                parcels.append(Parcel(one.job, one.position, one.attempt, one.sent, data))
+                if (room := room - len(data)) <= 0:
                     break
         receipts = self._call("POST", "/v1/workers/send", Taken, Parcels(parcels)).taken
         with self._changed:
@@ -238,7 +244,7 @@ class Crew:
                 for news in found:
                     self._roster.hear(news, time.monotonic())
                 self._changed.notify()
-        if len(marks) > 100:
+        if len(marks) > _LARGE_CREW:
             self._settle()
             time.sleep(_PAUSE_SECONDS_PER_WORKER * len(marks))
 

@@ -11,13 +11,14 @@ from concurrent.futures import Future
 from functools import partial
 from itertools import islice
 from types import TracebackType
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, Unpack
 
 from dibs import context
 from dibs.client import Client
 from dibs.executor import frames
 from dibs.executor.calls import Call, Function
 from dibs.executor.crew import Crew
+from dibs.keywords import JobOptions
 from dibs_shared.errors import BadInput
 from dibs_shared.spec import MAX_NAME_LENGTH
 from dibs_shared.text import printable
@@ -45,7 +46,7 @@ class Executor(concurrent.futures.Executor):
         *,
         client: Client | None = None,
         python: str | os.PathLike[str] | None = None,
-        **options: Any,
+        **options: Unpack[JobOptions],
     ) -> None:
         if max_workers is not None and not (isinstance(max_workers, int) and 0 < max_workers <= MAX_WORKERS):
             raise BadInput(f"max_workers: {max_workers!r} will not do. Give a whole number from 1 to {MAX_WORKERS:,}.")
@@ -55,7 +56,7 @@ class Executor(concurrent.futures.Executor):
         client, cwd = client or Client(), options.get("cwd")
         command = [python or sys.executable, "-P", "-m", "dibs.executor.worker"]
         # A node need not have this folder, so unless one is named the worker tries to enter it by itself.
-        job = options | {"command": command, "array": range(max_workers or MAX_WORKERS), "cwd": cwd or "/"}
+        job = {**options, "command": command, "array": range(max_workers or MAX_WORKERS), "cwd": cwd or "/"}
         spec = client.specs([job])[0]
         spec.worker = True
         path = [os.path.abspath(entry) for entry in (sys.path[:1] if python else sys.path)]

@@ -65,7 +65,7 @@ class Roster:
         return self._paces.get(call.function.kind, _UNKNOWN_SECONDS)
 
     def _fits_behind(self, worker: Worker, call: Call) -> bool:
-        is_quick = worker.seconds + self._expected(call) <= _AHEAD_SECONDS
+        is_quick = not worker.is_stuck and worker.seconds + self._expected(call) <= _AHEAD_SECONDS
         return is_quick and worker.size + worker.size_of(call) <= _AHEAD_BYTES
 
     def _give(self, worker: Worker) -> None:
@@ -97,7 +97,7 @@ class Roster:
                 worker.phase = "stopping" if worker.phase == "stopping" else "leaving"
                 unfinished += worker.take_all()
             else:
-                call = worker.take(frame.call)
+                call, worker.is_stuck = worker.take(frame.call), frame.kind == Kind.RETURNED
                 if frame.kind == Kind.RETURNED or (frame.kind == Kind.RAISED and self._may_retry(call)):
                     unfinished.append(call)
                 else:
@@ -140,7 +140,8 @@ class Roster:
             self.enlist([successor])
         else:
             self.reserves.append(successor)
-            if not worker.received and (ending.has_run or ending.state is State.FAILED):
+            could_not_start = not worker.received and (ending.has_run or ending.state is State.FAILED)
+            if could_not_start and ending.reason != "node-lost":
                 message = f"Worker {worker.name} ended before it could take a call. {ending.message}".strip()
                 self.obstacle = _failure(message, ending, worker)
         doubtful = 0 if is_interrupted else 1 if ending.is_whole else len(calls)

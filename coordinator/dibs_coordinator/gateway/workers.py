@@ -42,13 +42,14 @@ class Workers:
         cluster, jobs = self._coordinator.present(), {}
         for id in {mark.job for mark in marks}:
             call.caller.check_owns(job := self._coordinator.job(id))
-            jobs[id] = job, {lease.first: lease for lease in cluster.leases_of.get(id, {}).values()}
+            spans = {span.first: span for span in cluster.spans_of(id)}
+            jobs[id] = job, spans, [span for span in spans.values() if span.size > 1]
         for mark in marks:
-            job, leases = jobs[mark.job]
+            job, spans, long_spans = jobs[mark.job]
             if mark.position >= job.size:
                 raise NotFound(f"Job {job.id} has no worker {mark.position}.")
-            waiting = (span for span in cluster.waiting.get(job.id, ()) if span.first <= mark.position < span.stop)
-            yield job, leases.get(mark.position) or next(waiting, None) or cluster.span_at(job.id, mark.position)
+            around = (span for span in long_spans if span.first <= mark.position < span.stop)
+            yield job, spans.get(mark.position) or next(around, None)
 
     async def send(self, call: Call, body: Parcels) -> Taken:
         parcels = body.parcels
@@ -81,7 +82,7 @@ class Workers:
             elif _runs(span, mark):
                 answer = self._answer(mark, cluster.slot_of(span).slot.node, span, length)
                 if answer and answer.data:
-                    found.append(_news(mark, job, answer.data[0], cluster.now - (span.started_at or 0)))
+                    found.append(_news(mark, job, answer.data[0][:length], cluster.now - (span.started_at or 0)))
         return [news for news in found if news]
 
     def _of_ended(self, mark: Mark, job: Job, span: Span | None, length: int) -> News | None:
@@ -98,7 +99,7 @@ class Workers:
             if (answer := self._answer(mark, attempt.node, None, length)) is None:
                 return None
             if any(answer.data):
-                return _news(mark, job, answer.data[0], attempt.ended_at - (attempt.started_at or 0))
+                return _news(mark, job, answer.data[0][:length], attempt.ended_at - (attempt.started_at or 0))
         is_whole = bool(answer and not answer.error)
         goes_on = bool(span) or not attempt.final
         ending = Ending(attempt.state, attempt.reason, attempt.message, True, is_whole, goes_on, mark.attempt + 1)
