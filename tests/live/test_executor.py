@@ -154,6 +154,12 @@ def test_an_evicted_call_runs_again_and_unneeded_workers_do_not_fail_the_job(exe
     assert len(lines(Path("pid"))) == 6 and [job.state for job in executor.jobs()] == ["succeeded"]
 
 
+def test_a_job_of_far_more_workers_than_fit_ends_well(executor):
+    with executor(5000) as pool:
+        assert sum(pool.map(abs, range(5000))) == 5000 * 4999 / 2
+    assert [(job.state, job.counts["succeeded"]) for job in executor.jobs()] == [("succeeded", 5000)]
+
+
 def test_each_call_runs_once_through_restarts_of_the_coordinator_and_the_agent(executor, cluster):
     def call(number):
         note("ran", number)

@@ -18,7 +18,7 @@ from dibs_shared import api
 from dibs_shared.errors import Busy, CallFailed, DibsError, StoreFailure, Unreachable
 from dibs_shared.spec import JobSpec
 from dibs_shared.units import parse_size
-from dibs_shared.workers import MAX_PARCEL_BYTES, MAX_WORKERS, Collected, Mark, Marks, Parcel, Parcels, Taken
+from dibs_shared.workers import MAX_PARCEL_BYTES, MAX_WORKERS, Collected, Marks, Parcel, Parcels, Taken
 
 log = logging.getLogger("dibs")
 
@@ -237,7 +237,7 @@ class Crew:
 
     def _collect(self) -> None:
         with self._changed:
-            marks = [Mark(one.job, one.position, one.attempt, one.received) for one in self._roster.workers.values()]
+            marks = self._roster.marks()
         found = self._call("POST", "/v1/workers/collect", Collected, Marks(marks)).news if marks else []
         with self._changed:
             if self._listener is threading.current_thread():

@@ -1,6 +1,6 @@
 """Which call goes to which worker, and what becomes of it when the worker ends. No I/O, and no threads."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 
@@ -9,7 +9,7 @@ from dibs.executor.calls import Call, Worker
 from dibs.executor.frames import Frame, Kind
 from dibs_shared.api import State
 from dibs_shared.errors import CallFailed, DibsError, OutOfMemory
-from dibs_shared.workers import Ending, News
+from dibs_shared.workers import Ending, Mark, News
 
 IDLE_SECONDS = 5
 # A busy worker is sent this much more work, so that quick calls need no round trip each.
@@ -18,6 +18,7 @@ _AHEAD_SECONDS = 0.05
 _AHEAD_BYTES = 60_000
 _UNKNOWN_SECONDS = 1.0
 _KINDS_REMEMBERED = 1000
+_WAITING_WATCHED = 64
 # A time limit is a worker's, so it takes calls only in this first part of it, and each has the rest.
 _OPEN_SHARE_OF_LIMIT = 0.1
 
@@ -35,6 +36,17 @@ class Roster:
     @property
     def calls(self) -> list[Call]:
         return [*self.waiting.values(), *(call for worker in self.workers.values() for call in worker.calls.values())]
+
+    def marks(self) -> list[Mark]:
+        """A job's tasks start in order, so of those that wait only the first are asked about."""
+        waiting, marks = Counter[int](), []
+        for (job, position), worker in sorted(self.workers.items()):
+            if worker.phase == "waiting":
+                waiting[job] += 1
+                if waiting[job] > _WAITING_WATCHED:
+                    continue
+            marks.append(Mark(job, position, worker.attempt, worker.received))
+        return marks
 
     def enlist(self, workers: Iterable[Worker]) -> None:
         self.workers |= {(worker.job, worker.position): worker for worker in workers}

@@ -27,9 +27,26 @@ class _Question:
 
     task: asyncio.Task[None]
 
-    def __init__(self, progress: tuple[int, bool]) -> None:
-        self.progress = progress
+    def __init__(self, progress: tuple[int, bool], length: int) -> None:
+        self.progress, self.length = progress, length
         self.answer: link.Answer | None = None
+
+    @property
+    def has_more(self) -> bool:
+        return bool(self.answer and self.answer.data and len(self.answer.data[0]) == self.length)
+
+
+class _Lengths:
+    """How much to ask each worker of one request for: a share, or for a few that have much to say, the most."""
+
+    def __init__(self, workers: int) -> None:
+        self._share, self._spare = min(MAX_PARCEL_BYTES, _BYTES_PER_COLLECTION // workers), _BYTES_PER_COLLECTION
+
+    def after(self, before: _Question | None) -> int:
+        if before and before.has_more and self._spare:
+            self._spare -= MAX_PARCEL_BYTES
+            return MAX_PARCEL_BYTES
+        return self._share
 
 
 class Workers:
@@ -75,17 +92,23 @@ class Workers:
         return Collected(news)
 
     def _gather(self, call: Call, marks: list[Mark]) -> list[News]:
-        cluster, length, found = self._coordinator.present(), _BYTES_PER_COLLECTION // len(marks), []
+        lengths, found, size = _Lengths(len(marks)), [], 0
         for mark, (job, span) in zip(marks, self._find(call, marks), strict=True):
-            if span is None or span.attempt != mark.attempt:
-                found.append(self._of_ended(mark, job, span, length))
-            elif _runs(span, mark):
-                answer = self._answer(mark, cluster.slot_of(span).slot.node, span, length)
-                if answer and answer.data:
-                    found.append(_news(mark, job, answer.data[0][:length], cluster.now - (span.started_at or 0)))
-        return [news for news in found if news]
+            look = self._of_unfinished if span and span.attempt == mark.attempt else self._of_ended
+            if (news := look(mark, job, span, lengths)) and size < 2 * _BYTES_PER_COLLECTION:
+                found.append(news)
+                size += len(news.data)
+        return found
 
-    def _of_ended(self, mark: Mark, job: Job, span: Span | None, length: int) -> News | None:
+    def _of_unfinished(self, mark: Mark, job: Job, span: Span | None, lengths: _Lengths) -> News | None:
+        cluster = self._coordinator.cluster
+        if span and _runs(span, mark):
+            answer = self._answer(mark, cluster.slot_of(span).slot.node, span, lengths)
+            if answer and answer.data:
+                return _news(mark, job, answer.data[0], cluster.now - (span.started_at or 0))
+        return None
+
+    def _of_ended(self, mark: Mark, job: Job, span: Span | None, lengths: _Lengths) -> News | None:
         history, positions = self._coordinator.history, range(mark.position, mark.position + 1)
         attempt = next(iter(history.attempts(job.id, positions, 1, f"attempt = {mark.attempt}")), None)
         if attempt is None:
@@ -96,10 +119,10 @@ class Workers:
             return News(**asdict(mark), ending=ending)
         answer = None
         if self._may_have_replies(attempt):
-            if (answer := self._answer(mark, attempt.node, None, length)) is None:
+            if (answer := self._answer(mark, attempt.node, None, lengths)) is None:
                 return None
             if any(answer.data):
-                return _news(mark, job, answer.data[0][:length], attempt.ended_at - (attempt.started_at or 0))
+                return _news(mark, job, answer.data[0], attempt.ended_at - (attempt.started_at or 0))
         is_whole = bool(answer and not answer.error)
         goes_on = bool(span) or not attempt.final
         ending = Ending(attempt.state, attempt.reason, attempt.message, True, is_whole, goes_on, mark.attempt + 1)
@@ -111,16 +134,16 @@ class Workers:
             return bool(self._agents.link_to(attempt.node))
         return attempt.reason != "start-failed" and attempt.node in self._coordinator.cluster.nodes.rows
 
-    def _answer(self, mark: Mark, node: str, lease: Span | None, length: int) -> link.Answer | None:
+    def _answer(self, mark: Mark, node: str, lease: Span | None, lengths: _Lengths) -> link.Answer | None:
         """None until the node has answered."""
         key, progress = (mark.job, mark.position, mark.attempt), (mark.offset, lease is None)
         question = self._questions.get(key)
         if question is None or question.progress < progress:
             if question:
                 question.task.cancel()
-            question = self._questions[key] = _Question(progress)
+            question = self._questions[key] = _Question(progress, lengths.after(question))
             running = (lease.slot, lease.id) if lease else (None, 0)
-            collect = link.Collect(0, *key, mark.offset, min(length, MAX_PARCEL_BYTES), *running)
+            collect = link.Collect(0, *key, mark.offset, question.length, *running)
             question.task = asyncio.create_task(self._ask(question, node, collect))
         return question.answer if question.progress == progress else None
 
