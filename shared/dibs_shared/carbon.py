@@ -47,6 +47,10 @@ class Series(Struct):
         first, last = max(0, bisect_right(self.times, start) - 1), bisect_right(self.times, stop)
         return Series([*self.times[first:last], stop], [*self.grams[first:last], None])
 
+    def since(self, start: float) -> "Series":
+        """With times counted from then."""
+        return Series([at - start for at in self.times], self.grams)
+
     def known_until(self, start: float) -> float:
         first = bisect_right(self.times, start) - 1
         return start if first < 0 else max(start, self.times[self.grams.index(None, first)])
@@ -133,6 +137,10 @@ class Load(Struct):
     ordinary: list[tuple[float, Amounts]] = []
     flexible: list[tuple[float, Amounts]] = []  # By jobs that this planner has released.
     queued: Amounts = (0, 0, 0)  # Amounts times seconds, of waiting jobs that have a limit.
+
+    def room_for(self, each: Amounts) -> int:
+        """How many such tasks it could run at once, if it were empty and one node."""
+        return int(min((whole / one for whole, one in zip(self.capacity, each, strict=True) if one), default=1e9))
 
 
 class ClusterInfo(Struct, kw_only=True):

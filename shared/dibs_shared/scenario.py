@@ -2,9 +2,10 @@
 
 from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from dibs_shared import options as kinds
+from dibs_shared.carbon import LOCAL, Power, Series
 from dibs_shared.options import WORD, Kind, Option, Options
 from dibs_shared.settings import QueueSpec
 from dibs_shared.spec import JobSpec
@@ -36,6 +37,16 @@ class SimulatedNodes(Struct):
     resources: Annotated[dict[str, str], Option(kinds.RESOURCES, "", "")] = {}
     at: Annotated[float, Option(_SECONDS, "", "")] = 0.0
     until: Annotated[float | None, Option(_SECONDS, "", "")] = None
+    cluster: Annotated[str, Option(WORD, "", "")] = LOCAL
+
+
+class SimulatedCluster(Struct):
+    """The series are on the virtual clock."""
+
+    name: str = LOCAL
+    power: Power = field(default_factory=Power)
+    intensity: Series | None = None
+    forecast: Series | None = None  # What the planner is told, where that differs.
 
 
 class SimulatedJobs(Struct, gc=False):
@@ -56,6 +67,8 @@ class Scenario(Struct):
     is_replay: bool = False  # A job that these nodes and queues refuse is then dropped, and is no error.
     dropped: dict[str, int] = {}  # How many of a trace's rows, for each reason.
     notes: list[str] = []  # What had to be assumed.
+    clusters: list[SimulatedCluster] = []
+    start: float = 0  # The moment at which the virtual clock shows 0.
 
 
 NODE_OPTIONS = Options(SimulatedNodes, "node")
@@ -89,3 +102,8 @@ class Summary(Struct):
     dropped_for: dict[str, int]
     notes: list[str]
     policy: str = ""  # The settings that tell it from the others in a comparison.
+    kwh: float | None = None  # This and the next are estimates.
+    grams: float | None = None
+    deadlines: int = 0
+    late: list[str] = []  # The jobs that had not succeeded by theirs.
+    suspensions: int = 0

@@ -15,8 +15,10 @@ from dibs_shared.settings import ROOT, Policy, QueueSpec, changed_policy
 def read_history(client: Client, changes: str | None) -> tuple[Scenario, Policy]:
     """`changes` names a scenario whose nodes replace the cluster's, and whose queues replace their namesakes."""
     other = read_scenario(changes, needs_nodes=False) if changes else Scenario([], [], [])
-    if other.jobs:
-        raise BadInput(f"{changes} has jobs, but with --history it gives only nodes and queues. Remove them.")
+    if other.jobs or other.clusters:
+        raise BadInput(
+            f"{changes} has jobs or clusters, but with --history it gives only nodes and queues. Remove them."
+        )
     queues = {queue.name: queue for queue in (*map(_queue, client.queues()), *other.queues)}
     nodes = other.nodes or list(map(_node, client.nodes()))
     scenario = Scenario(nodes, list(queues.values()), _jobs(client.history()), is_replay=True)

@@ -55,8 +55,10 @@ def on_settled(cluster: Cluster, event: NodeSettled) -> None:
 def drain_the_blamed(cluster: Cluster) -> None:
     nodes, verdicts, cluster.blame.verdicts = cluster.nodes, cluster.blame.verdicts, {}
     for name in [name for name in verdicts if name in nodes.rows]:
-        settings, reason = nodes.hosts[nodes.rows[name]].record.settings, verdicts[name]
-        # The last node stays, or one user's mistake could stop the whole cluster.
+        settings, (reason, is_hearsay) = nodes.hosts[nodes.rows[name]].record.settings, verdicts[name]
+        if is_hearsay and sum(host.record.settings.is_blamed for host in nodes.hosts) >= max(1, len(nodes.hosts) // 10):
+            continue
+        # The last node stays, or one mistake could stop the whole cluster.
         if (settings.drained is None and nodes.takes_work.sum() > 1) if reason else settings.is_blamed:
             settings = structs.replace(settings, drained=reason, is_blamed=bool(reason))
             on_configured(cluster, NodeConfigured(name, settings))

@@ -13,6 +13,7 @@ from dibs_coordinator.planner.problem import SLOT_SECONDS, Bools, Choices, Float
 from dibs_shared.carbon import LOCAL, Load, Series
 
 DAY = 86400
+PERIOD_SECONDS = 300
 HORIZON_SECONDS = 3 * DAY
 # Of the time that a job has to spare, this part is added to the margin: the longer the wait, the more can change.
 _SPARE_KEPT = 0.1
@@ -58,15 +59,8 @@ class Planner:
             del seen[next(iter(seen))]
 
     def _shape(self, wish: Wish, sites: list[Site], stop_seconds: float, quantiles: dict[object, Floats]) -> _Shaped:
-        each = np.array(wish.each)
-        width = wish.most
-        if wish.least < wish.most:
-            fits = [
-                (np.array(site.load.capacity)[each > 0] / each[each > 0]).min(initial=wish.most)
-                for site in sites
-                if site.name in wish.sites
-            ]
-            width = max(1, int(max(fits)))
+        room = max(site.load.room_for(wish.each) for site in sites if site.name in wish.sites)
+        each, width = np.array(wish.each), max(wish.least, min(wish.most, room))
         whole = wish.limit * math.ceil(wish.tasks / width)
         if (key := (wish.user, wish.done and wish.job)) not in quantiles:
             own = self._parts_used[wish.user]
@@ -99,9 +93,8 @@ class Planner:
         demand, seconds, likely = (np.array(column) for column in zip(*shapes, strict=True))
         demand[is_expected] *= stands_for
         seconds[is_expected] = likely[is_expected].mean(axis=1)
-        submitted, due = (
-            np.array([getattr(one, name) or math.inf for one in everyone]) - now for name in ("submitted_at", "due_at")
-        )
+        submitted = np.array([one.submitted_at for one in everyone]) - now
+        due = np.array([math.inf if one.due_at is None else one.due_at for one in everyone]) - now
         spare = np.nan_to_num(due - submitted - np.array([one.limit for one in everyone]), posinf=0)
         latest_end = due - margin - _SPARE_KEPT * np.maximum(spare, 0)
         reach = np.array([max((known.get(name, 0) for name in one.sites), default=0) for one in everyone])

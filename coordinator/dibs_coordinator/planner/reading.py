@@ -87,7 +87,7 @@ def running_since(cluster: Cluster, job: int) -> float | None:
 
 def wish_of(job: Job, record: Flexible, due_at: float | None, sites: list[str], now: float) -> Wish:
     is_running = record.phase != "planned" and not record.is_suspended
-    done = record.done_seconds + (now - record.running_since if is_running and record.running_since else 0)
+    done = record.done_seconds + (now - record.running_since if is_running and record.running_since is not None else 0)
     tasks = job.unfinished
     least, most = (tasks, tasks) if job.gang else (1, min(tasks, job.at_once or tasks))
     due_at = None if record.deadline is None or record.is_hurried else due_at

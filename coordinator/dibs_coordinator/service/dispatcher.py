@@ -15,7 +15,7 @@ from dibs_coordinator.core.events import Held, Suspended
 from dibs_coordinator.core.model import Failure
 from dibs_coordinator.planner import reading, solving
 from dibs_coordinator.planner.model import Flexible, Site, Step, Wish
-from dibs_coordinator.planner.planning import DAY, HORIZON_SECONDS, Answer, Planner, steps_of
+from dibs_coordinator.planner.planning import DAY, HORIZON_SECONDS, PERIOD_SECONDS, Answer, Planner, steps_of
 from dibs_coordinator.planner.problem import SLOT_SECONDS, Problem
 from dibs_coordinator.service import forecasts
 from dibs_coordinator.service.book import Known
@@ -28,7 +28,6 @@ from dibs_shared.units import parse_duration
 
 log = logging.getLogger(__name__)
 
-PERIOD_SECONDS = 300
 SOLVER_SECONDS = 120
 _SETTLING_SECONDS = 15
 FETCH_SECONDS, STALE_SECONDS = 1800, 6 * 3600

@@ -7,15 +7,14 @@ from msgspec import structs
 
 from dibs_coordinator.core.events import Held
 from dibs_coordinator.core.model import Job
+from dibs_coordinator.planner import deadlines
 from dibs_coordinator.planner.model import Flexible
 from dibs_coordinator.planner.reading import amounts_of
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_shared.api import State
 from dibs_shared.carbon import ANY, LOCAL
-from dibs_shared.errors import BadInput, Conflict, Denied, NeverFits, NotFound
-from dibs_shared.moments import format_moment
+from dibs_shared.errors import Conflict, Denied, NeverFits, NotFound
 from dibs_shared.spec import JobSpec, deadline_of
-from dibs_shared.units import format_duration
 
 MAX_JOBS = 100_000
 
@@ -46,30 +45,9 @@ def check(coordinator: Coordinator, job: Job, spec: JobSpec, refusal: str) -> Fl
             refusal or f"No node of {', '.join(loads)} has the CPUs, memory and GPUs of one task. Ask for less."
         )
     if record.deadline is not None:
-        fits = [
-            min([all_ // one for all_, one in zip(load.capacity, each, strict=True) if one] or [job.size])
-            if load and any(load.capacity)
-            else job.size
-            for load in fitting
-        ]
-        _check_deadline(coordinator, job, record.deadline, max(1, int(max(fits))), now)
+        deadlines.check(job, record.deadline, fitting, now)
         spec.deadline = datetime.fromtimestamp(record.deadline, UTC).isoformat(timespec="seconds")
     return record
-
-
-def _check_deadline(coordinator: Coordinator, job: Job, deadline: float, room: int, now: float) -> None:
-    when = format_moment(deadline, now)
-    if deadline <= now:
-        raise BadInput(f"--deadline: {when} is past. Give a later one.")
-    if job.ask.time is None:
-        raise BadInput("--deadline needs --time, so that the planner can tell when the job must start.")
-    waves = 1 if job.gang else -(-job.size // min(room, job.at_once or room))
-    if now + waves * job.ask.time > deadline:
-        needs = format_duration(waves * job.ask.time) + f", in {waves:,} waves of tasks" * (waves > 1)
-        left = format_duration(deadline - now)
-        raise BadInput(
-            f"--deadline: {when} cannot be met. It is {left} away, and the job may take {needs}. Lower --time."
-        )
 
 
 def changed(coordinator: Coordinator, record: Flexible) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from dibs_coordinator.simulator.course import Course, course_of
+from dibs_coordinator.simulator.federation import Federation, needs_planner
 from dibs_coordinator.simulator.simulation import Simulation
 from dibs_shared.scenario import Happening, Scenario, Summary
 from dibs_shared.settings import Policy
@@ -52,7 +53,8 @@ def try_policies(setup: Setup, policies: list[Policy], show: Callable[[float], N
 
 def try_policy(setup: Setup, policy: Policy, on_progress: Callable[[int], None] | None = None) -> Outcome:
     """`on_progress` is told how many tasks have ended."""
-    run = Simulation(setup.scenario, policy, setup.seed, setup.keep_events, setup.keep_course)
+    kind = Federation if needs_planner(setup.scenario) else Simulation
+    run = kind(setup.scenario, policy, setup.seed, setup.keep_events, setup.keep_course)
     gc.freeze()  # A trace is a large heap that lives to the end, so collections need not walk it.
     thresholds = gc.get_threshold()
     gc.set_threshold(50_000)

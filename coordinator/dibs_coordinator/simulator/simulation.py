@@ -158,7 +158,7 @@ class Simulation:
             queue = self.cluster.queues.by_name.get(spec.queue)
             is_admin = queue is None or queue.inherited("max_priority") is None
             for own_name in _names(name, jobs.count):
-                job = admitter.admit(len(self.jobs) + 1, spec, jobs.user, is_admin, self.now)
+                job = self._admit(admitter, len(self.jobs) + 1, spec, jobs.user, is_admin)
                 job.name, self.jobs[job.id] = own_name, _Known(job, spec, NEVER if jobs.runs is None else jobs.runs)
                 made.append(job)
         except DibsError as error:
@@ -169,6 +169,12 @@ class Simulation:
             for known_as in {name, job.name}:
                 self._ids_by_name.setdefault(known_as, []).append(job.id)
         self.handle(events.Submitted(made, outcomes))
+
+    def _admit(self, admitter: Admitter, id: int, spec: JobSpec, user: str, is_admin: bool) -> Job:
+        return admitter.admit(id, spec, user, is_admin, self.now)
+
+    def _seconds_left(self, task: Stretch) -> float:
+        return self.jobs[task.job].runs
 
     def _ids(self, name: str) -> list[int]:
         if name not in self._ids_by_name:
@@ -183,7 +189,7 @@ class Simulation:
         if self._keep_course:
             self.stretches.append(task)
         self._report(slot, link.Started(lease.id, lease.first, self.now))
-        runs, limit = self.jobs[lease.job].runs, NEVER if slot.ask.time is None else slot.ask.time
+        runs, limit = self._seconds_left(task), NEVER if slot.ask.time is None else slot.ask.time
         if (seconds := min(runs, limit)) < NEVER:
             self.at(self.now + seconds, self._finish, lease.id, limit < runs < NEVER)
 

@@ -1,7 +1,7 @@
 """Summaries in words, for the terminal and for the report."""
 
 from dibs_shared.scenario import Summary
-from dibs_shared.units import format_duration
+from dibs_shared.units import format_duration, format_grams
 
 
 def figures(summary: Summary) -> dict[str, str]:
@@ -14,6 +14,11 @@ def figures(summary: Summary) -> dict[str, str]:
         "CPUs in use": f"{summary.utilization:.1%}",
         "GPUs in use": f"{summary.gpu_utilization:.1%}" if summary.gpu_utilization else "",
         "evictions": f"{summary.evictions:,}",
+        "suspensions": f"{summary.suspensions:,}" if summary.suspensions else "",
+        "deadlines met": f"{summary.deadlines - len(summary.late):,} of {summary.deadlines:,}"
+        * bool(summary.deadlines),
+        "est. energy": "" if summary.kwh is None else f"{summary.kwh:,.1f} kWh",
+        "est. carbon": "" if summary.grams is None else format_grams(summary.grams),
     }
 
 
