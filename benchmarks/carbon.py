@@ -130,7 +130,6 @@ PLANNERS = {
     "blind": lambda jobs, clusters: with_dibs(jobs, clusters, Policy(carbon=False), suspendable=False),
     "Caspian": lambda jobs, clusters: caspian.replay(jobs, clusters, CPUS, HOUR / 4),
     "dibs": lambda jobs, clusters: with_dibs(jobs, clusters, Policy()),
-    "dibs, no stops": lambda jobs, clusters: with_dibs(jobs, clusters, Policy(), suspendable=False),
 }
 
 
@@ -157,7 +156,7 @@ def compare(words):
             flush=True,
         )
     print(
-        f"Median gap ratio {statistics.median(ratios):.2f}; at most half in {sum(one <= 0.5 for one in ratios)} of {len(ratios)}"
+        f"Gap ratio: median {statistics.median(ratios):.2f}, at most half in {sum(one <= 0.5 for one in ratios)} cases"
     )
 
 

@@ -47,7 +47,7 @@ METHODS = {
 
 
 def plan(demand, lengths, due, capacity, intensity, method="dual simplex"):
-    """Each job's cluster and start, or -1. `demand` and `capacity` have a column for each resource, the scored first."""
+    """Each job's cluster and start, or -1. `demand` and `capacity` are by resource, the scored one first."""
     (jobs, resources), (clusters, slots) = demand.shape, intensity.shape
     starts = np.arange(slots)
     stops = np.minimum(slots, starts + lengths[:, None])

@@ -2,10 +2,13 @@
 
 import numpy as np
 
-from dibs_coordinator.planner.problem import SLOT_SECONDS, Bools, Choices, Floats, Ints, Jobs, Problem
+from dibs_coordinator.planner.problem import Bools, Choices, Floats, Ints, Jobs, Problem
 
 # A forecast is less sure the further it looks. This also settles ties for the sooner slot.
-_DOUBT_PER_HOUR = 0.002
+_DOUBT_PER_HOUR = 0.0005
+# A stop's waste is certain and its gain is not. Unless the gain is this many times the waste, jobs flicker.
+_STOP_WARINESS = 3
+_NEIGHBOURHOOD_SECONDS = 2 * 3600
 _TOLERANCE = 1e-6
 
 
@@ -15,16 +18,14 @@ class Menu:
         starts, self.lengths = edges[:-1], np.diff(edges)
         self._slots = np.arange(len(starts))
         self._rates = (problem.grams_per_kwh + 1) * (1 + _DOUBT_PER_HOUR * starts / 3600) / 3600
-        # A running job that does not go straight on has been stopped.
-        waste = problem.stop_seconds * (jobs.running[:, None] & (starts > 0))
-        ends = starts + jobs.seconds[:, None] + waste
+        ends, self.weights = starts + jobs.seconds[:, None], jobs.weights(len(starts))
         self._stops = np.minimum(np.searchsorted(edges, ends - _TOLERANCE), len(starts))
-        self._weights = np.where(starts > 0, np.minimum(1, jobs.seconds / SLOT_SECONDS)[:, None], 1)
         self._has_begun = edges[1:] > jobs.earliest[:, None]
         self._in_time = self._has_begun & (starts <= jobs.latest_start[:, None]) & (ends <= jobs.latest_end[:, None])
+        self._in_time[jobs.running] = False  # To go on later is to run in pieces.
         self._in_time[self._slots == self._has_begun.argmax(axis=1)[:, None]] = True  # At once is always worth trying.
 
-        likely_ends = (starts + waste)[:, :, None] + jobs.likely[:, None, :]
+        likely_ends = starts[:, None] + jobs.likely[:, None, :]
         self._grams = np.empty((jobs.size, *self._rates.shape))
         for cluster, rates in enumerate(self._rates):
             so_far = np.append(0, np.cumsum(rates * self.lengths))
@@ -32,29 +33,31 @@ class Menu:
         self._grams *= jobs.kilowatts[:, :, None]
         self.worst_grams = self._grams.max(axis=(1, 2))
         self._grams[jobs.kilowatts == 0] = np.inf
-        self._splits = jobs.suspendable & (jobs.seconds > 2 * SLOT_SECONDS)
+        # Judged with its neighbours, a slot is seldom taken or left alone.
+        nearness = np.maximum(0, 1 - np.abs(starts - starts[:, None]) / _NEIGHBOURHOOD_SECONDS) * self.lengths[:, None]
+        self._smoothing = nearness / nearness.sum(axis=0)
 
     def _over_runs(self, rows: Ints, totals: Floats) -> Floats:
         """From running totals by job, cluster and edge: the sum over the slots that each start would cover."""
         sums: Floats = np.take_along_axis(totals, self._stops[rows][:, None, :], axis=2) - totals[:, :, :-1]
         return sums
 
-    def _blocked(self, rows: Ints, free: Floats, weights: Floats) -> Bools:
-        blocked = np.zeros((len(rows), *self._rates.shape), bool)
-        for resource in range(free.shape[1]):
-            blocked |= (self.jobs.demand[rows, resource, None] * weights)[:, None, :] > free[:, resource] + _TOLERANCE
-        return blocked
+    def use(self, rows: Ints, ways: Choices) -> Floats:
+        """By cluster, resource and slot."""
+        demand, slots = self.jobs.demand[rows], ways.slots * self.weights[rows]
+        return np.stack([demand[(here := ways.cluster == one)].T @ slots[here] for one in range(len(self._rates))])
 
     def fitting(self, rows: Ints, free: Floats) -> tuple[Floats, Bools]:
         """The grams of each unbroken run, infinite where it has no room; and the slots that have none."""
-        blocked = self._blocked(rows, free, self._weights[rows])
+        needs = self.jobs.demand[rows, None, :, None] * self.weights[rows, None, None, :]
+        blocked: Bools = np.any(needs > free + _TOLERANCE, axis=2)  # type: ignore[assignment, unused-ignore]
         counts = np.zeros((*blocked.shape[:2], blocked.shape[2] + 1))
         np.cumsum(blocked, axis=2, out=counts[:, :, 1:])
         return np.where(self._over_runs(rows, counts) == 0, self._grams[rows], np.inf), blocked
 
     def _unbroken(self, rows: Ints, cluster: Ints, start: Ints, grams: Floats) -> Choices:
         slots = (self._slots >= start[:, None]) & (self._slots < self._stops[rows, start][:, None])
-        return Choices(cluster, slots, self._weights[rows, start], grams[np.arange(len(rows)), cluster, start])
+        return Choices(cluster, slots, grams[np.arange(len(rows)), cluster, start])
 
     def soonest(self, rows: Ints, free: Floats, by_carbon: bool) -> tuple[Choices, Bools]:
         """The first start with room, on the cleanest or else the first cluster that has it; and if that is in time."""
@@ -64,34 +67,24 @@ class Menu:
         choices = self._unbroken(rows, (then if by_carbon else np.isinf(then)).argmin(axis=1), start, grams)
         return choices, self._in_time[rows, start] & np.isfinite(choices.grams)
 
-    def best(
-        self, rows: Ints, fitting: tuple[Floats, Bools], prices: Floats, noise: Floats | float = 0
-    ) -> tuple[Choices, Floats]:
-        """`prices` are by cluster, resource and slot. Returns also each choice's grams with its rent."""
-        grams, blocked = fitting
+    def best(self, rows: Ints, grams: Floats, prices: Floats, noise: Floats | float = 0) -> tuple[Choices, Floats]:
+        """The best unbroken runs, and their grams with their rents. `grams` is from `fitting`."""
         totals = np.zeros((prices.shape[1], len(prices), prices.shape[2] + 1))
         np.cumsum(prices.transpose(1, 0, 2), axis=2, out=totals[:, :, 1:])
         rents = (self.jobs.demand[rows] @ totals.reshape(len(totals), -1)).reshape(len(rows), len(prices), -1)
-        costs = grams + self._weights[rows][:, None, :] * self._over_runs(rows, rents)
+        costs = grams + self.weights[rows, -1, None, None] * self._over_runs(rows, rents)
         costs = np.where(self._in_time[rows][:, None, :], costs, np.inf)
         cluster, start = np.divmod((costs + noise).reshape(len(rows), -1).argmin(axis=1), len(self._slots))
-        choices, cost = self._unbroken(rows, cluster, start, grams), costs[np.arange(len(rows)), cluster, start]
-        if len(which := self._splits[rows].nonzero()[0]):
-            broken, broken_cost = self._in_pieces(rows[which], blocked[which], np.diff(rents[which], axis=2))
-            is_better = broken_cost < cost[which]
-            choices.put(which[is_better], broken.take(is_better))
-            cost[which[is_better]] = broken_cost[is_better]
-        return choices, cost
+        return self._unbroken(rows, cluster, start, grams), costs[np.arange(len(rows)), cluster, start]
 
-    def _in_pieces(self, rows: Ints, blocked: Bools, rents: Floats) -> tuple[Choices, Floats]:
+    def in_pieces(self, rows: Ints, blocked: Bools, prices: Floats) -> tuple[Choices, Floats]:
         """The cheapest slots that hold the work and the waste of its stops, on each cluster; then the best cluster."""
         jobs, problem, lengths = self.jobs.take(rows), self._problem, self.lengths
+        rents = np.einsum("nr,crt->nct", jobs.demand, prices)
         usable = self._has_begun[rows] & (problem.edges[1:] <= jobs.latest_end[:, None])
         usable &= problem.edges[:-1] <= (jobs.latest_start + jobs.seconds)[:, None]
         rates = self._rates * jobs.kilowatts[:, :, None]
-        dearness = rates + rents / lengths
-        # Judged with its neighbours, a slot is seldom taken or left alone.
-        dearness[:, :, 1:-1] = (dearness[:, :, :-2] + 2 * dearness[:, :, 1:-1] + dearness[:, :, 2:]) / 4
+        dearness = (rates + rents / lengths) @ self._smoothing
         dearness[blocked | ~usable[:, None, :] | (rates == 0)] = np.inf
         order = dearness.argsort(axis=2)
         cheaper = np.empty_like(dearness)
@@ -101,12 +94,12 @@ class Menu:
         for _ in range(2):
             slots = (cheaper < (jobs.seconds[:, None] + waste)[:, :, None]) & np.isfinite(dearness)
             pieces = (slots[:, :, 1:] > slots[:, :, :-1]).sum(axis=2) + slots[:, :, 0]
-            waste = problem.stop_seconds * (pieces - 1 + (jobs.running[:, None] & ~slots[:, :, 0]))
+            waste = problem.stop_seconds * (np.maximum(0, pieces - 1) + (jobs.running[:, None] & ~slots[:, :, 0]))
         done = np.cumsum(slots * lengths, axis=2)
-        grams = np.zeros(waste.shape)
+        grams = (_STOP_WARINESS - 1) * waste * rates.mean(axis=2)
         for likely in jobs.likely.T:
             reached = np.minimum(done, (likely[:, None] + waste)[:, :, None])
             grams += (np.diff(reached, axis=2, prepend=0) * rates).sum(axis=2) / jobs.likely.shape[1]
         costs = np.where(done[:, :, -1] >= jobs.seconds[:, None] + waste, grams + (rents * slots).sum(axis=2), np.inf)
         each, cluster = np.arange(len(rows)), costs.argmin(axis=1)
-        return Choices(cluster, slots[each, cluster], np.ones(len(rows)), grams[each, cluster]), costs[each, cluster]
+        return Choices(cluster, slots[each, cluster], grams[each, cluster]), costs[each, cluster]

@@ -8,18 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from dibs_coordinator.planner import solving
+from dibs_coordinator.planner.menu import Menu
 from dibs_coordinator.planner.model import Site, Step, Wish
 from dibs_coordinator.planner.problem import SLOT_SECONDS, Bools, Choices, Floats, Jobs, Problem
-from dibs_shared.carbon import LOCAL, Load, Series
+from dibs_shared.carbon import LOCAL, Load, Power, Series
 
 DAY = 86400
 PERIOD_SECONDS = 300
 HORIZON_SECONDS = 3 * DAY
-# Of the time that a job has to spare, this part is added to the margin: the longer the wait, the more can change.
-_SPARE_KEPT = 0.1
+# Part of the time that a job has to spare is added to the margin, and more where ordinary work may be in its way.
+_SPARE_KEPT, _SPARE_KEPT_IF_BUSY = 0.03, 0.5
+# Room is kept for less than is expected, since what does not come is certain to be lost.
+_EXPECTED_PART = 0.6
 _LIKELY = np.array([0.125, 0.375, 0.625, 0.875])
 _RUNS_REMEMBERED, _RUNS_NEEDED = 100, 5
-_MOST_EXPECTED = 300
+_ARRIVALS_REMEMBERED, _DAYS_REMEMBERED, _EXPECTED = 5000, 7, 40
 Answer = tuple[Choices, Bools]
 
 
@@ -43,7 +46,7 @@ class Planner:
     """It learns what a day brings, and how much of their limits jobs use. After a restart it learns afresh."""
 
     def __init__(self) -> None:
-        self._arrivals: dict[int, Wish] = {}
+        self._arrivals, self._seen = deque[Wish](maxlen=_ARRIVALS_REMEMBERED), set[int]()
         self._parts_used: defaultdict[str | None, deque[float]] = defaultdict(lambda: deque(maxlen=_RUNS_REMEMBERED))
         self._ordinary: defaultdict[str, dict[int, Floats]] = defaultdict(dict)  # By site and half hour.
 
@@ -80,9 +83,7 @@ class Planner:
         }
         patient = [one for one in wishes if one.due_at and stale.isdisjoint(one.sites) and known.keys() & one.sites]
         eager = sorted({*wishes} - {*patient})
-        for wish in patient:
-            self._arrivals.setdefault(wish.job, wish._replace(submitted_at=now))
-        self._arrivals = {id: one for id, one in self._arrivals.items() if one.submitted_at > now - DAY}
+        self._note_arrivals(now, patient)
         last_due = min(HORIZON_SECONDS, max((one.due_at or 0 for one in patient), default=now) - now)
         expected, stands_for = self._expected(now, last_due, {site.name for site in sites})
 
@@ -91,12 +92,19 @@ class Planner:
         shapes = [self._shape(wish, sites, stop_seconds, quantiles) for wish in everyone]
         is_expected = np.arange(len(everyone)) >= len(eager) + len(patient)
         demand, seconds, likely = (np.array(column) for column in zip(*shapes, strict=True))
-        demand[is_expected] *= stands_for
+        demand[is_expected] *= stands_for[:, None]
         seconds[is_expected] = likely[is_expected].mean(axis=1)
         submitted = np.array([one.submitted_at for one in everyone]) - now
         due = np.array([math.inf if one.due_at is None else one.due_at for one in everyone]) - now
         spare = np.nan_to_num(due - submitted - np.array([one.limit for one in everyone]), posinf=0)
-        latest_end = due - margin - _SPARE_KEPT * np.maximum(spare, 0)
+        busy = {site.name: self._busy_part(site) for site in sites}
+        kept = np.array(
+            [
+                _SPARE_KEPT + _SPARE_KEPT_IF_BUSY * min(map(busy.__getitem__, busy.keys() & one.sites))
+                for one in everyone
+            ]
+        )
+        latest_end = due - margin - kept * np.maximum(spare, 0)
         reach = np.array([max((known.get(name, 0) for name in one.sites), default=0) for one in everyone])
         latest_start = np.minimum(np.minimum(reach, HORIZON_SECONDS) - 1, latest_end - seconds)
         jobs = Jobs(
@@ -128,22 +136,40 @@ class Planner:
         if eager:
             choices, _ = solving.for_earliest_finish(problem, by_carbon=True)
             steps = steps_of(Draft(now, sites, {}, eager, problem), (choices, np.ones(len(eager), bool)))
-            for row in np.isfinite(choices.grams).nonzero()[0]:
-                free[choices.cluster[row]] -= np.outer(demand[row] * choices.weight[row], choices.slots[row])
+            free -= Menu(problem, problem.jobs).use(np.arange(len(eager)), choices)
         return Draft(now, sites, steps, patient, problem._replace(jobs=jobs.take(slice(len(eager), None))))
 
-    def _expected(self, now: float, until: float, sites: set[str]) -> tuple[list[Wish], float]:
-        """What came in the last day is expected again, on each day to come. Also how many jobs each stands for."""
-        again = [
-            one._replace(
-                submitted_at=one.submitted_at + shift, due_at=(one.due_at or 0) + shift, done=0, is_running=False
-            )
-            for shift in range(DAY, HORIZON_SECONDS + 1, DAY)
-            for one in self._arrivals.values()
-            if one.submitted_at + shift < now + until and sites.intersection(one.sites)
+    def _note_arrivals(self, now: float, wishes: list[Wish]) -> None:
+        new = [one for one in wishes if one.job not in self._seen]
+        self._seen = {one.job for one in wishes}
+        self._arrivals += [one._replace(submitted_at=now, done=0, is_running=False, suspendable=False) for one in new]
+        while self._arrivals and self._arrivals[0].submitted_at < now - _DAYS_REMEMBERED * DAY:
+            self._arrivals.popleft()
+
+    def _expected(self, now: float, until: float, sites: set[str]) -> tuple[list[Wish], Floats]:
+        """Each hour is expected to bring what it has brought on the average day. That work is cut into equal
+        parts, each like one of the jobs. Returns those jobs, and how many each stands for."""
+        known = [one for one in self._arrivals if sites.intersection(one.sites)]
+        times, days = np.array([one.submitted_at for one in known]), np.arange(0, HORIZON_SECONDS, DAY)
+        next_at = now + DAY - (now - times) % DAY
+        counts = 1 / np.maximum(1, np.round((next_at - times[:1]) / DAY - 0.499))
+        sizes = np.array([Power().kilowatts(one.each) * one.tasks * one.limit for one in known])
+        again = (next_at + days[:, None]).ravel()
+        order = again.argsort()[: np.count_nonzero(again < now + until)]
+        if not len(order):
+            return [], np.zeros(0)
+        work = np.cumsum((sizes * counts)[order % len(known)])
+        picked = order[np.searchsorted(work, (np.arange(_EXPECTED) + 0.5) / _EXPECTED * work[-1])]
+        expected = [
+            one._replace(submitted_at=at, due_at=(one.due_at or 0) + at - one.submitted_at)
+            for one, at in zip((known[number % len(known)] for number in picked), again[picked].tolist(), strict=True)
         ]
-        step = max(1, math.ceil(len(again) / _MOST_EXPECTED))
-        return again[::step], step
+        return expected, _EXPECTED_PART * work[-1] / _EXPECTED / sizes[picked % len(known)]
+
+    def _busy_part(self, site: Site) -> float:
+        """Of its scarcest resource, by ordinary work, over the last day."""
+        used = np.mean([*self._ordinary[site.name].values()] or [np.zeros(3)], axis=0)
+        return float(np.minimum(1, used / np.maximum(site.load.capacity, 1e-9)).max())
 
     def _free(self, site: Site, now: float, edges: Floats) -> Floats:
         """Ordinary work is taken to be what it is known to be, or what it was at that hour yesterday."""

@@ -23,14 +23,21 @@ class Jobs(NamedTuple):
     latest_end: Floats
     suspendable: Bools
     running: Bools  # So that putting it off is a stop.
-    expected: Bools  # Not submitted yet. It only competes for room.
+    expected: Bools  # Not submitted yet. It only competes for room. These come last.
 
     def take(self, rows: Ints | slice) -> "Jobs":
         return Jobs(*(column[rows] for column in self))  # type: ignore[arg-type]
 
+    def submitted(self) -> "Jobs":
+        return self.take(slice(np.count_nonzero(~self.expected)))
+
     @property
     def size(self) -> int:
         return len(self.seconds)
+
+    def weights(self, slots: int) -> Floats:
+        """Of its demand, by slot. Short jobs follow one another within a slot, but those that start now do not."""
+        return np.where(np.arange(slots) > 0, np.minimum(1, self.seconds / SLOT_SECONDS)[:, None], 1)
 
 
 class Problem(NamedTuple):
@@ -46,7 +53,6 @@ class Choices(NamedTuple):
 
     cluster: Ints
     slots: Bools
-    weight: Floats  # Of its demand, since jobs shorter than a slot follow one another within it.
     grams: Floats  # Infinite where there is no way.
 
     def take(self, rows: Ints | Bools | slice) -> "Choices":
@@ -58,7 +64,7 @@ class Choices(NamedTuple):
 
 
 def no_choices(jobs: int, slots: int) -> Choices:
-    return Choices(np.zeros(jobs, np.int64), np.zeros((jobs, slots), bool), np.ones(jobs), np.full(jobs, np.inf))
+    return Choices(np.zeros(jobs, np.int64), np.zeros((jobs, slots), bool), np.full(jobs, np.inf))
 
 
 def joined(parts: list[Choices]) -> Choices:

@@ -4,7 +4,7 @@ It has a column for each way, and nearly all are useless. So HiGHS is given the 
 the prices for room, and its own prices tell which to add, until that no longer helps.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import highspy
 import numpy as np
@@ -15,25 +15,19 @@ from dibs_coordinator.planner.problem import Bools, Choices, Floats, Ints, joine
 _GOOD_ENOUGH = 0.01
 _NEARLY = 0.05
 _MAX_ROUNDS = 6
-_GUESSES, _GUESSES_OFFERED = 24, 8
+_GUESSES, _GUESSES_OFFERED = 16, 8
 # Like jobs all want the same place. Blurring their costs spreads them over those that are nearly as good.
 _FIRST_BLUR, _BLUR = 0.1, 0.003
 # What leaving a job out costs, in the grams of its dirtiest run.
 _LEFT_OUT, _EXPECTED_LEFT_OUT = 20, 1.5
 
 
-class Relaxed(NamedTuple):
-    main: Choices  # Each job's largest share.
-    shares: Floats
-    prices: Floats  # By cluster, resource and slot.
-
-
 class Programme:
     def __init__(self, menu: Menu, room: Floats, part: float) -> None:
         """These jobs get that part of the room, but each may be as wide as all of it."""
         self._menu, self._free, self._each = menu, room * part, np.arange(menu.jobs.size)
-        self._fitting, self._chance = menu.fitting(self._each, room), np.random.default_rng(0)
-        self._noise = -self._chance.gumbel(size=self._fitting[0].shape)
+        self._fitting, self._chance = menu.fitting(self._each, room)[0], np.random.default_rng(0)
+        self._noise = -self._chance.gumbel(size=self._fitting.shape)
         self._scale = float(menu.worst_grams.mean()) or 1.0
         worst = menu.worst_grams
         self._left_out = np.where(menu.jobs.expected, _EXPECTED_LEFT_OUT * worst, _LEFT_OUT * (worst + self._scale))
@@ -45,10 +39,6 @@ class Programme:
         runs = costs < self._left_out
         return self._each[runs], ways.take(runs), np.minimum(costs, self._left_out)
 
-    def _use(self, owners: Ints, ways: Choices) -> Floats:
-        amounts = self._menu.jobs.demand[owners] * ways.weight[:, None]
-        return np.stack([amounts[(here := ways.cluster == one)].T @ ways.slots[here] for one in range(len(self._free))])
-
     def _guess(self, prices: Floats) -> tuple[list[Ints], list[Choices]]:
         """Raises the price of what is overbooked and lowers the rest, each by a step that shrinks as it turns."""
         owners, ways, lengths = list[Ints](), list[Choices](), self._menu.lengths
@@ -59,14 +49,14 @@ class Programme:
             rows, best, _ = self._best(prices, blur)
             owners.append(rows)
             ways.append(best)
-            excess = np.tanh(self._use(rows, best) / np.maximum(self._free, 1e-9) - 1)
+            excess = np.tanh(self._menu.use(rows, best) / np.maximum(self._free, 1e-9) - 1)
             excess[(prices == 0) & (excess < 0)] = 0
             steps = steps * np.where(excess * last > 0, 1.3, np.where(excess * last < 0, 0.6, 1))
             prices, last = np.maximum(0, prices + steps * excess), excess
         return owners[:: -_GUESSES // _GUESSES_OFFERED], ways[:: -_GUESSES // _GUESSES_OFFERED]
 
-    def solve(self, prices: Floats) -> Relaxed:
-        """Begins at these prices."""
+    def solve(self, prices: Floats) -> tuple[Choices, Floats]:
+        """Begins at these prices. Returns the way in which each job has its largest share, and the last prices."""
         (owners, ways), bound, before = self._guess(prices), -np.inf, np.inf
         for _ in range(_MAX_ROUNDS):
             rows, offered = _without_repeats(np.concatenate(owners), joined(ways))
@@ -82,14 +72,14 @@ class Programme:
             bound, before = max(bound, costs.sum() - (prices * self._free).sum()), objective
             if objective - bound <= _GOOD_ENOUGH * (shares @ offered.grams):
                 break
-        main, share, order = no_choices(len(self._each), prices.shape[2]), np.zeros(len(self._each)), shares.argsort()
+        main, order = no_choices(len(self._each), prices.shape[2]), shares.argsort()[np.count_nonzero(shares < 1e-3) :]
         main.put(rows[order], offered.take(order))  # A job's largest comes last, and stays.
-        share[rows[order]] = shares[order]
-        return Relaxed(main, share, prices)
+        return main, prices
 
     def _is_nearly_best(self, owners: Ints, ways: Choices, prices: Floats) -> Bools:
-        rents = np.einsum("nrt,nt,nr->n", prices[ways.cluster], ways.slots, self._menu.jobs.demand[owners])
-        costs, least = ways.grams + ways.weight * rents, np.full(len(self._each), np.inf)
+        slots = ways.slots * self._menu.weights[owners]
+        rents = np.einsum("nrt,nt,nr->n", prices[ways.cluster], slots, self._menu.jobs.demand[owners])
+        costs, least = ways.grams + rents, np.full(len(self._each), np.inf)
         np.minimum.at(least, owners, costs)
         is_near: Bools = costs <= least[owners] * (1 + _NEARLY)
         return is_near
@@ -97,12 +87,12 @@ class Programme:
     def _run(self, owners: Ints, ways: Choices) -> tuple[Floats, Floats, float]:
         """Returns the ways' shares, the prices, and the grams with what is left out."""
         (_, resources, slots), free, jobs = self._free.shape, self._free.ravel(), len(self._each)
-        tight = (self._use(owners, ways).ravel() > free).nonzero()[0]  # No other slot needs a row.
+        tight = (self._menu.use(owners, ways).ravel() > free).nonzero()[0]  # No other slot needs a row.
         row_of, units = np.full(len(free), -1), np.maximum(free[tight], 1e-3)
         row_of[tight] = np.arange(len(tight))
         way, slot = ways.slots.nonzero()
         rows = row_of[(ways.cluster[way, None] * resources + np.arange(resources)) * slots + slot[:, None]]
-        amounts = self._menu.jobs.demand[owners[way]] * ways.weight[way, None]
+        amounts = self._menu.jobs.demand[owners[way]] * self._menu.weights[owners[way], slot, None]
         used = (rows >= 0) & (amounts > 0)
         columns = np.append(np.arange(len(owners)), np.broadcast_to(way[:, None], used.shape)[used])
         rows, values = rows[used], amounts[used]

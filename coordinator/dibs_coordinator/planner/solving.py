@@ -1,21 +1,28 @@
-"""From a problem to a plan that fits: the programme, then rounding, then a check against the soonest plan."""
+"""From a problem to a plan that fits: the programme, rounding, and then each job's best move, which may be a stop."""
+
+import math
+from copy import deepcopy
 
 import numpy as np
 
 from dibs_coordinator.planner.menu import Menu
-from dibs_coordinator.planner.problem import Bools, Choices, Floats, Ints, Problem, no_choices
+from dibs_coordinator.planner.problem import SLOT_SECONDS, Bools, Choices, Floats, Ints, Problem, no_choices
 
 # The solver's time grows faster than its size. So more jobs are dealt into parts, each with its share of room.
-_JOBS_PER_PROGRAMME = 1000
+_JOBS_PER_PROGRAMME = 1200
+_ROUNDINGS = 3
+# Room costs its full price once expected jobs would use two thirds of it.
+_KEPT_WEIGHT = 1.5
 
 
 class Plan:
     def __init__(self, problem: Problem, menu: Menu) -> None:
-        self._menu, self._demand, self.free = menu, menu.jobs.demand, problem.free.copy()
+        self._menu, self.free = menu, problem.free.copy()
         self.choices = no_choices(menu.jobs.size, problem.free.shape[2])
+        self.is_late = np.zeros(menu.jobs.size, bool)
 
     def _use(self, row: int, choice: Choices) -> Floats:
-        use: Floats = np.outer(self._demand[row] * choice.weight[0], choice.slots[0])
+        use: Floats = self._menu.jobs.demand[row, :, None] * (self._menu.weights[row] * choice.slots[0])
         return use
 
     def try_to_place(self, row: int, choice: Choices) -> bool:
@@ -28,80 +35,83 @@ class Plan:
 
     def place_best(self, row: int, prices: Floats) -> bool:
         rows = np.array([row])
-        choice, cost = self._menu.best(rows, self._menu.fitting(rows, self.free), prices)
+        choice, cost = self._menu.best(rows, self._menu.fitting(rows, self.free)[0], prices)
         return bool(np.isfinite(cost[0])) and self.try_to_place(row, choice)
 
-    def improve(self, row: int, prices: Floats) -> None:
-        before = self.choices.take(np.array([row]))
+    def improve(self, row: int, prices: Floats, full_prices: Floats) -> None:
+        """No move takes another job's room, so none can make a job late."""
+        menu, rows = self._menu, np.array([row])
+        before = self.choices.take(rows)
         self.free[before.cluster[0]] += self._use(row, before)
-        if not self.place_best(row, prices):
+        grams, blocked = menu.fitting(rows, self.free)
+        choice, cost = menu.best(rows, grams, prices)
+        if menu.jobs.suspendable[row] and menu.jobs.seconds[row] > SLOT_SECONDS:
+            # A stop may leave room idle, so it must be worth the full price of the room that is taken instead.
+            pieces, their_cost = menu.in_pieces(rows, blocked, np.where(choice.slots[0], prices, full_prices))
+            choice, cost = (pieces, their_cost) if their_cost[0] < cost[0] else (choice, cost)
+        if not (np.isfinite(cost[0]) and self.try_to_place(row, choice)):
             self.try_to_place(row, before)
 
-    def polish(self, rows: Ints, prices: Floats) -> None:
-        """The programme is solved only nearly, and rounding leaves gaps."""
-        for row in rows.tolist():
-            self.improve(row, prices)
-
-    def place_soonest(self, rows: Ints, by_carbon: bool, even_late: bool) -> list[int]:
-        """Returns those that are not in time."""
-        late = []
+    def place_soonest(self, rows: Ints, by_carbon: bool) -> None:
         for row in rows.tolist():
             choice, in_time = self._menu.soonest(np.array([row]), self.free, by_carbon)
-            late += [] if in_time[0] else [row]
-            if in_time[0] or even_late:
-                self.try_to_place(row, choice)
-        return late
+            self.is_late[row] = not (self.try_to_place(row, choice) and in_time[0])
 
 
-def _by_urgency(menu: Menu, rows: Ints) -> Ints:
-    return rows[np.argsort((menu.jobs.latest_end - menu.jobs.seconds)[rows], kind="stable")]
-
-
-def _finish(plan: Plan, late: list[int], by_carbon: bool) -> tuple[Choices, Bools]:
-    plan.place_soonest(np.array(late, np.int64), by_carbon, even_late=True)
-    return plan.choices, np.isin(np.arange(len(plan.choices.grams)), late)
+def _by_urgency(menu: Menu) -> Ints:
+    return np.lexsort((menu.jobs.latest_end - menu.jobs.seconds, ~menu.jobs.running))
 
 
 def for_earliest_finish(problem: Problem, by_carbon: bool = False) -> tuple[Choices, Bools]:
     """Returns also which jobs have no room before it is too late."""
-    plan = Plan(problem, menu := Menu(problem, problem.jobs))
-    order = _by_urgency(menu, np.arange(menu.jobs.size))
-    return _finish(plan, plan.place_soonest(order, by_carbon, even_late=False), by_carbon)
+    plan = Plan(problem, menu := Menu(problem, problem.jobs.submitted()))
+    plan.place_soonest(_by_urgency(menu), by_carbon)
+    return plan.choices, plan.is_late
 
 
 def for_least_carbon(problem: Problem) -> tuple[Choices, Bools]:
-    """The jobs that are only expected come last, and get no choice."""
-    wanted, shares, prices = _relaxed(problem)
-    menu = Menu(problem, problem.jobs.take(slice(np.count_nonzero(~problem.jobs.expected))))
-    plan, order = Plan(problem, menu), _by_urgency(menu, np.arange(menu.jobs.size))
-    is_whole = shares[order] > 0.999
-    late = [
-        row
-        for row in np.append(order[is_whole], order[~is_whole]).tolist()
-        if not (plan.try_to_place(row, wanted.take(slice(row, row + 1))) or plan.place_best(row, prices))
-    ]
-    if late:
-        # Rounding has left no gap for them. Beginning from the soonest plan, no move can make a job late.
-        safe = Plan(problem, menu)
-        late_anyway = safe.place_soonest(order, by_carbon=True, even_late=False)
-        if len(late_anyway) < len(late):
-            for row in order[~np.isin(order, late_anyway)][::-1].tolist():
-                safe.improve(row, prices)
-            plan, late = safe, late_anyway
-    plan.polish(order[~np.isin(order, late)], prices)
-    return _finish(plan, late, by_carbon=True)
+    """The jobs that are only expected get no choice."""
+    menu = Menu(problem, jobs := problem.jobs.submitted())
+    # Running jobs go on, until the last step. Were they rounded with the rest, chance would stop them.
+    (begun := Plan(problem, menu)).place_soonest(_by_urgency(menu)[: jobs.running.sum()], by_carbon=True)
+    wanted, prices, kept = _relaxed(problem._replace(free=begun.free))
+    # Large jobs go first, as small ones fill gaps. Those that found no gap go before them in the next rounding.
+    sizes, failures = jobs.seconds * jobs.kilowatts.max(axis=1), np.zeros(jobs.size)
+    for _ in range(_ROUNDINGS):
+        plan, order = deepcopy(begun, {id(menu): menu}), np.lexsort((-sizes, -failures))
+        for row in order[~jobs.running[order]].tolist():
+            if not (plan.try_to_place(row, wanted.take(slice(row, row + 1))) or plan.place_best(row, prices)):
+                plan.place_soonest(np.array([row]), by_carbon=True)
+        failures += plan.is_late
+        if (plan.is_late == begun.is_late).all():
+            break
+    else:
+        begun.place_soonest(_by_urgency(menu)[jobs.running.sum() :], by_carbon=True)
+        plan = min(plan, begun, key=lambda one: np.count_nonzero(one.is_late))
+    # The jobs that are here have their room now, so rent is owed only for what those to come would use.
+    for row in np.lexsort((-sizes, jobs.running)).tolist():
+        if not plan.is_late[row]:
+            plan.improve(row, prices * kept, prices)
+    return plan.choices, plan.is_late
 
 
 def _relaxed(problem: Problem) -> tuple[Choices, Floats, Floats]:
+    """Each job's main way, the prices of room, and the part of that room that expected jobs take."""
     from dibs_coordinator.planner.programme import Programme  # Only the process that solves loads HiGHS.
 
-    jobs, (clusters, resources, slots) = problem.jobs, problem.free.shape
-    wanted, shares = no_choices(jobs.size, slots), np.zeros(jobs.size)
-    parts, prices = -(-jobs.size // _JOBS_PER_PROGRAMME), np.zeros((clusters, resources, slots))
-    by_size = np.argsort(jobs.seconds * (jobs.demand / np.maximum(jobs.demand.sum(axis=0), 1e-9)).max(axis=1))
+    jobs, prices, kept = problem.jobs, np.zeros(problem.free.shape), np.zeros(problem.free.shape)
+    wanted, waiting = no_choices(jobs.size, len(problem.edges) - 1), (~jobs.running).nonzero()[0]
+    by_size = waiting[np.argsort((jobs.seconds * jobs.kilowatts.max(axis=1))[waiting])]
+    parts = math.ceil(len(waiting) / _JOBS_PER_PROGRAMME)
     for part in range(parts):
-        rows = by_size[part::parts]
-        ways, shares[rows], found = Programme(Menu(problem, jobs.take(rows)), problem.free, 1 / parts).solve(prices)
+        menu = Menu(problem, jobs.take(rows := by_size[part::parts]))
+        ways, found = Programme(menu, problem.free, 1 / parts).solve(prices)
         wanted.put(rows, ways)
         prices += (found - prices) / (part + 1)
-    return wanted, shares, prices
+        expected = menu.jobs.expected.nonzero()[0]
+        kept += menu.use(expected, ways.take(expected))
+    return (
+        wanted,
+        prices,
+        np.minimum(1, _KEPT_WEIGHT * kept / np.maximum(problem.free, 1e-9)),
+    )
