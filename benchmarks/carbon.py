@@ -196,12 +196,13 @@ def speed():
     rates = np.array([[one.forecast.mean(slot * 1800, slot * 1800) for slot in range(48)] for one in sites])
     for name in caspian.METHODS:
         began = time.process_time()
-        caspian.plan(demand, lengths, due, capacity, rates, name)
+        try:
+            caspian.plan(demand, lengths, due, capacity, rates, name)
+            outcome = "solved"
+        except ArithmeticError as error:
+            outcome = str(error)
         seconds = time.process_time() - began
-        print(
-            f"Caspian's model, {name}: 1,000 jobs {seconds:.1f} s; dibs takes 1/{seconds / small:.1f}",
-            flush=True,
-        )
+        print(f"Caspian by {name}: {outcome} after {seconds:.1f} s; dibs takes 1/{seconds / small:.1f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import highspy
 import numpy as np
 
-HOUR, SLOTS = 3600, 24
+HOUR, SLOTS, MAX_SECONDS = 3600, 24, 120.0
 
 
 class Job(NamedTuple):
@@ -21,7 +21,7 @@ class Job(NamedTuple):
 def maximiser(columns, rows, values, most, method):
     """A function from scores to the best x in [0, 1] with `matrix @ x <= most`. Each solve starts from the last."""
     highs, count = highspy.Highs(), columns.max() + 1
-    for option, value in {"output_flag": False, "threads": 1, **METHODS[method]}.items():
+    for option, value in {"output_flag": False, "threads": 1, "time_limit": MAX_SECONDS, **METHODS[method]}.items():
         highs.setOptionValue(option, value)
     order = columns.argsort(kind="stable")
     starts = np.searchsorted(columns[order], np.arange(count))
@@ -33,7 +33,8 @@ def maximiser(columns, rows, values, most, method):
     def maximise(scores):
         highs.changeColsCost(count, np.arange(count), -scores.ravel() / np.abs(scores).mean())
         highs.run()
-        assert highs.getModelStatus() == highspy.HighsModelStatus.kOptimal
+        if highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+            raise ArithmeticError(highs.modelStatusToString(highs.getModelStatus()))
         return np.array(highs.getSolution().col_value).reshape(scores.shape)
 
     return maximise

@@ -91,7 +91,7 @@ class Planner:
         everyone = [*eager, *patient, *expected]
         shapes = [self._shape(wish, sites, stop_seconds, quantiles) for wish in everyone]
         is_expected = np.arange(len(everyone)) >= len(eager) + len(patient)
-        demand, seconds, likely = (np.array(column) for column in zip(*shapes, strict=True))
+        demand, seconds, likely = (np.array(column, float) for column in zip(*shapes, strict=True))
         demand[is_expected] *= stands_for[:, None]
         seconds[is_expected] = likely[is_expected].mean(axis=1)
         submitted = np.array([one.submitted_at for one in everyone]) - now
