@@ -22,8 +22,10 @@ from dibs.intensityfile import read_intensity
 from dibs.traces.files import read_workload
 from dibs.traces.pool import Machine
 from dibs_coordinator.planner import solving
+from dibs_coordinator.planner.experience import Experience
 from dibs_coordinator.planner.model import Site, Wish
-from dibs_coordinator.planner.planning import DAY, Planner, steps_of
+from dibs_coordinator.planner.planning import Planner
+from dibs_coordinator.planner.problem import DAY
 from dibs_coordinator.simulator.federation import Federation
 from dibs_shared.carbon import Load, Power, Series
 from dibs_shared.scenario import Scenario, SimulatedCluster, SimulatedJobs, SimulatedNodes
@@ -181,8 +183,8 @@ def speed():
 
     def ours(wishes, sites):
         began = time.process_time()
-        draft = Planner().draft(0, wishes, sites, 1800, 600)
-        steps_of(draft, solving.for_least_carbon(draft.problem))
+        draft = Planner(Experience(), 0, sites, 1800, 600).draft(wishes)
+        draft.all_steps(solving.for_least_carbon(draft.problem))
         return time.process_time() - began
 
     wishes, sites = problem(1000)

@@ -21,8 +21,8 @@ class Menu:
         ends, self.weights = starts + jobs.seconds[:, None], jobs.weights(len(starts))
         self._stops = np.minimum(np.searchsorted(edges, ends - _TOLERANCE), len(starts))
         self._has_begun = edges[1:] > jobs.earliest[:, None]
-        self._in_time = self._has_begun & (starts <= jobs.latest_start[:, None]) & (ends <= jobs.latest_end[:, None])
-        self._in_time[jobs.running] = False  # To go on later is to run in pieces.
+        self._in_time = self._has_begun & (starts <= jobs.latest_start[:, None])
+        self._in_time &= ends + problem.stop_seconds * jobs.running[:, None] <= jobs.latest_end[:, None]
         self._in_time[self._slots == self._has_begun.argmax(axis=1)[:, None]] = True  # At once is always worth trying.
 
         likely_ends = starts[:, None] + jobs.likely[:, None, :]
@@ -73,7 +73,9 @@ class Menu:
         np.cumsum(prices.transpose(1, 0, 2), axis=2, out=totals[:, :, 1:])
         rents = (self.jobs.demand[rows] @ totals.reshape(len(totals), -1)).reshape(len(rows), len(prices), -1)
         costs = grams + self.weights[rows, -1, None, None] * self._over_runs(rows, rents)
-        costs = np.where(self._in_time[rows][:, None, :], costs, np.inf)
+        # For a running job to go on later is to run in pieces.
+        is_open = self._in_time[rows] & ~(self.jobs.running[rows, None] & (self._slots > 0))
+        costs = np.where(is_open[:, None, :], costs, np.inf)
         cluster, start = np.divmod((costs + noise).reshape(len(rows), -1).argmin(axis=1), len(self._slots))
         return self._unbroken(rows, cluster, start, grams), costs[np.arange(len(rows)), cluster, start]
 

@@ -1,29 +1,22 @@
-"""From wishes and sites to the solver's problem, and from its answer to steps. docs/carbon.md tells the rules."""
+"""From wishes and sites to the solver's problem. docs/carbon.md tells the rules."""
 
 import math
-from collections import defaultdict, deque
-from itertools import groupby
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from dibs_coordinator.planner import solving
+from dibs_coordinator.planner import solving, timeline
+from dibs_coordinator.planner.experience import Experience
 from dibs_coordinator.planner.menu import Menu
 from dibs_coordinator.planner.model import Site, Step, Wish
-from dibs_coordinator.planner.problem import SLOT_SECONDS, Bools, Choices, Floats, Jobs, Problem
-from dibs_shared.carbon import LOCAL, Load, Power, Series
+from dibs_coordinator.planner.problem import DAY, HORIZON_SECONDS, Answer, Floats, Jobs, Problem
+from dibs_coordinator.planner.steps import steps_of
 
-DAY = 86400
 PERIOD_SECONDS = 300
-HORIZON_SECONDS = 3 * DAY
 # Part of the time that a job has to spare is added to the margin, and more where ordinary work may be in its way.
 _SPARE_KEPT, _SPARE_KEPT_IF_BUSY = 0.03, 0.5
-# Room is kept for less than is expected, since what does not come is certain to be lost.
-_EXPECTED_PART = 0.6
-_LIKELY = np.array([0.125, 0.375, 0.625, 0.875])
-_RUNS_REMEMBERED, _RUNS_NEEDED = 100, 5
-_ARRIVALS_REMEMBERED, _DAYS_REMEMBERED, _EXPECTED = 5000, 7, 40
-Answer = tuple[Choices, Bools]
+_BACKLOG_SCALE_SECONDS = 7 * DAY  # So a day of backlog keeps 3.4 hours, and six hours keep 13 minutes.
 
 
 class Draft(NamedTuple):
@@ -33,246 +26,73 @@ class Draft(NamedTuple):
     wishes: list[Wish]  # The others, in the order of the problem's rows.
     problem: Problem
 
-
-class _Shaped(NamedTuple):
-    """A job as one block: an array runs in waves."""
-
-    demand: Floats
-    seconds: float
-    likely: Floats
+    def all_steps(self, answer: Answer | None) -> dict[int, Step]:
+        return self.steps | steps_of(self.now, self.sites, self.wishes, self.problem, answer)
 
 
 class Planner:
-    """It learns what a day brings, and how much of their limits jobs use. After a restart it learns afresh."""
-
-    def __init__(self) -> None:
-        self._arrivals, self._seen = deque[Wish](maxlen=_ARRIVALS_REMEMBERED), set[int]()
-        self._parts_used: defaultdict[str | None, deque[float]] = defaultdict(lambda: deque(maxlen=_RUNS_REMEMBERED))
-        self._ordinary: defaultdict[str, dict[int, Floats]] = defaultdict(dict)  # By site and half hour.
-
-    def learn(self, user: str, seconds: float, limit: float) -> None:
-        for whose in (user, None):
-            self._parts_used[whose].append(min(1, seconds / limit))
-
-    def observe(self, site: str, load: Load, now: float) -> None:
-        seen, slot = self._ordinary[site], int(now // SLOT_SECONDS)
-        used = np.sum([(0, 0, 0), *(amounts for _, amounts in load.ordinary)], axis=0)
-        seen[slot] = np.maximum(seen.get(slot, 0), used)
-        while next(iter(seen)) < slot - DAY // SLOT_SECONDS:
-            del seen[next(iter(seen))]
-
-    def _shape(self, wish: Wish, sites: list[Site], stop_seconds: float, quantiles: dict[object, Floats]) -> _Shaped:
-        room = max(site.load.room_for(wish.each) for site in sites if site.name in wish.sites)
-        each, width = np.array(wish.each), max(wish.least, min(wish.most, room))
-        whole = wish.limit * math.ceil(wish.tasks / width)
-        if (key := (wish.user, wish.done and wish.job)) not in quantiles:
-            own = self._parts_used[wish.user]
-            parts = [
-                part
-                for part in (own if len(own) >= _RUNS_NEEDED else self._parts_used[None])
-                if part * whole > wish.done
-            ]
-            quantiles[key] = np.quantile(parts, _LIKELY) if len(parts) >= _RUNS_NEEDED else np.ones(len(_LIKELY))
-        left = max(whole - wish.done, min(whole, stop_seconds), 1)
-        return _Shaped(each * width, left, np.clip(quantiles[key] * whole - wish.done, 1, left))
-
-    def draft(self, now: float, wishes: list[Wish], sites: list[Site], margin: float, stop_seconds: float) -> Draft:
-        stale = {site.name for site in sites if site.is_stale}
-        known = {
+    def __init__(
+        self, experience: Experience, now: float, sites: list[Site], margin: float, stop_seconds: float
+    ) -> None:
+        self._experience, self._now, self._margin, self._stop_seconds = experience, now, margin, stop_seconds
+        self._sites, self._likely_parts = {site.name: site for site in sites}, cache(experience.likely_parts)
+        self._reach = {
             site.name: site.forecast.known_until(now) - now for site in sites if site.forecast and not site.is_stale
         }
-        patient = [one for one in wishes if one.due_at and stale.isdisjoint(one.sites) and known.keys() & one.sites]
-        eager = sorted({*wishes} - {*patient})
-        self._note_arrivals(now, patient)
+        self._busy = {site.name: experience.busy_part(site) for site in sites}
+
+    def _may_wait(self, wish: Wish) -> bool:
+        is_stale = any(self._sites[name].is_stale for name in wish.sites)
+        return wish.due_at is not None and not is_stale and not self._reach.keys().isdisjoint(wish.sites)
+
+    def draft(self, wishes: list[Wish]) -> Draft:
+        now, sites, experience = self._now, list(self._sites.values()), self._experience
+        eager, patient = ([one for one in wishes if self._may_wait(one) == kind] for kind in (False, True))
+        experience.note_arrivals(now, patient)
         last_due = min(HORIZON_SECONDS, max((one.due_at or 0 for one in patient), default=now) - now)
-        expected, stands_for = self._expected(now, last_due, {site.name for site in sites})
+        expected, stands_for = experience.expected(now, last_due, set(self._sites))
+        rows = [*map(self._row, (*eager, *patient)), *map(self._row, expected, stands_for)]
+        jobs = Jobs(*map(np.array, zip(*rows, strict=True)))
+        jobs = jobs._replace(latest_end=jobs.latest_end - self._reserve(jobs))
+        jobs = jobs._replace(latest_start=np.minimum(jobs.latest_start, jobs.latest_end - jobs.seconds))
 
-        quantiles: dict[object, Floats] = {}
-        everyone = [*eager, *patient, *expected]
-        shapes = [self._shape(wish, sites, stop_seconds, quantiles) for wish in everyone]
-        is_expected = np.arange(len(everyone)) >= len(eager) + len(patient)
-        demand, seconds, likely = (np.array(column, float) for column in zip(*shapes, strict=True))
-        demand[is_expected] *= stands_for[:, None]
-        seconds[is_expected] = likely[is_expected].mean(axis=1)
-        submitted = np.array([one.submitted_at for one in everyone]) - now
-        due = np.array([math.inf if one.due_at is None else one.due_at for one in everyone]) - now
-        spare = np.nan_to_num(due - submitted - np.array([one.limit for one in everyone]), posinf=0)
-        busy = {site.name: self._busy_part(site) for site in sites}
-        kept = np.array(
-            [
-                _SPARE_KEPT + _SPARE_KEPT_IF_BUSY * min(map(busy.__getitem__, busy.keys() & one.sites))
-                for one in everyone
-            ]
+        last_end = (np.maximum(jobs.latest_start, DAY) + jobs.seconds).max() + self._stop_seconds
+        edges = timeline.edges_for(now, jobs.latest_start.max(), last_end)
+        free = np.array([experience.free(site, now, edges) for site in sites])
+        first = Problem(
+            edges, timeline.rates_in(sites, now, edges), free, self._stop_seconds, jobs.take(slice(len(eager)))
         )
-        latest_end = due - margin - kept * np.maximum(spare, 0)
-        reach = np.array([max((known.get(name, 0) for name in one.sites), default=0) for one in everyone])
-        latest_start = np.minimum(np.minimum(reach, HORIZON_SECONDS) - 1, latest_end - seconds)
-        jobs = Jobs(
-            demand,
-            np.array(
-                [
-                    [site.power.kilowatts(tuple(amounts)) * (site.name in one.sites) for site in sites]
-                    for one, amounts in zip(everyone, demand.tolist(), strict=True)
-                ]
-            ),
-            seconds,
-            likely,
-            np.where(is_expected, submitted, 0),
-            latest_start,
-            latest_end,
-            np.array([one.suspendable for one in everyone]),
-            np.array([one.is_running for one in everyone]),
-            is_expected,
-        )
-        edges = _edges(
-            now,
-            float(latest_start.max(initial=0)),
-            float((np.maximum(latest_start, DAY) + seconds).max()) + stop_seconds,
-        )
-        free = np.array([self._free(site, now, edges) for site in sites])
-        problem = Problem(edges, _rates(sites, now, edges), free, stop_seconds, jobs.take(slice(len(eager))))
-
         steps: dict[int, Step] = {}
         if eager:
-            choices, _ = solving.for_earliest_finish(problem, by_carbon=True)
-            steps = steps_of(Draft(now, sites, {}, eager, problem), (choices, np.ones(len(eager), bool)))
-            free -= Menu(problem, problem.jobs).use(np.arange(len(eager)), choices)
-        return Draft(now, sites, steps, patient, problem._replace(jobs=jobs.take(slice(len(eager), None))))
+            choices, _ = solving.for_earliest_finish(first, by_carbon=True)
+            steps = steps_of(now, sites, eager, first, None)
+            free = free - Menu(first, first.jobs).use(np.arange(len(eager)), choices)
+        return Draft(now, sites, steps, patient, first._replace(free=free, jobs=jobs.take(slice(len(eager), None))))
 
-    def _note_arrivals(self, now: float, wishes: list[Wish]) -> None:
-        new = [one for one in wishes if one.job not in self._seen]
-        self._seen = {one.job for one in wishes}
-        self._arrivals += [one._replace(submitted_at=now, done=0, is_running=False, suspendable=False) for one in new]
-        while self._arrivals and self._arrivals[0].submitted_at < now - _DAYS_REMEMBERED * DAY:
-            self._arrivals.popleft()
+    def _reserve(self, jobs: Jobs) -> Floats:
+        """The more work has been put off, the less room there is for a surprise, so the earlier all is due."""
+        jobs_here, capacity = jobs.submitted(), np.sum([site.load.capacity for site in self._sites.values()], axis=0)
+        backlog = (jobs_here.seconds @ jobs_here.demand / np.where(capacity > 0, capacity, np.inf)).max()
+        reserve: Floats = np.minimum(backlog**2 / _BACKLOG_SCALE_SECONDS, np.maximum(0, jobs.latest_end - jobs.seconds))
+        return reserve
 
-    def _expected(self, now: float, until: float, sites: set[str]) -> tuple[list[Wish], Floats]:
-        """Each hour is expected to bring what it has brought on the average day. That work is cut into equal
-        parts, each like one of the jobs. Returns those jobs, and how many each stands for."""
-        known = [one for one in self._arrivals if sites.intersection(one.sites)]
-        times, days = np.array([one.submitted_at for one in known]), np.arange(0, HORIZON_SECONDS, DAY)
-        next_at = now + DAY - (now - times) % DAY
-        counts = 1 / np.maximum(1, np.round((next_at - times[:1]) / DAY - 0.499))
-        sizes = np.array([Power().kilowatts(one.each) * one.tasks * one.limit for one in known])
-        again = (next_at + days[:, None]).ravel()
-        order = again.argsort()[: np.count_nonzero(again < now + until)]
-        if not len(order):
-            return [], np.zeros(0)
-        work = np.cumsum((sizes * counts)[order % len(known)])
-        picked = order[np.searchsorted(work, (np.arange(_EXPECTED) + 0.5) / _EXPECTED * work[-1])]
-        expected = [
-            one._replace(submitted_at=at, due_at=(one.due_at or 0) + at - one.submitted_at)
-            for one, at in zip((known[number % len(known)] for number in picked), again[picked].tolist(), strict=True)
-        ]
-        return expected, _EXPECTED_PART * work[-1] / _EXPECTED / sizes[picked % len(known)]
+    def _row(self, wish: Wish, stands_for: float | None = None) -> tuple[object, ...]:
+        """A job is one block, in which an array runs in waves. Only expected jobs stand for others."""
+        sites = [self._sites[name] for name in wish.sites if name in self._sites]
+        width = max(wish.least, min(wish.most, max(site.load.room_for(wish.each) for site in sites)))
+        whole = wish.limit * math.ceil(wish.tasks / width)
+        seconds = max(whole - wish.done, min(whole, self._stop_seconds), 1.0)
+        likely: Floats = np.clip(self._likely_parts(wish.user, wish.done / whole) * whole - wish.done, 1, seconds)
+        cpus, mem, gpus = (amount * width * (stands_for or 1.0) for amount in wish.each)
+        kilowatts = [one.power.kilowatts((cpus, mem, gpus)) * (name in wish.sites) for name, one in self._sites.items()]
+        seconds, earliest = (likely.mean(), wish.submitted_at - self._now) if stands_for else (seconds, 0.0)
 
-    def _busy_part(self, site: Site) -> float:
-        """Of its scarcest resource, by ordinary work, over the last day."""
-        used = np.mean([*self._ordinary[site.name].values()] or [np.zeros(3)], axis=0)
-        return float(np.minimum(1, used / np.maximum(site.load.capacity, 1e-9)).max())
-
-    def _free(self, site: Site, now: float, edges: Floats) -> Floats:
-        """Ordinary work is taken to be what it is known to be, or what it was at that hour yesterday."""
-        load, starts = site.load, edges[:-1]
-        ordinary, flexible = (
-            sum((np.outer(amounts, starts < seconds) for seconds, amounts in taken), np.zeros((3, len(starts))))
-            for taken in (load.ordinary, load.flexible)
-        )
-        seen = self._ordinary[site.name]
-        for slot, start in enumerate(starts[1:], 1):
-            yesterday = int((now + start - DAY * math.ceil(start / DAY)) // SLOT_SECONDS)
-            ordinary[:, slot] = np.maximum(ordinary[:, slot], seen.get(yesterday, 0))
-        free = np.maximum(0, np.array(load.capacity)[:, None] - ordinary - flexible)
-        # The jobs that are in line take the first room that there is.
-        offered = np.cumsum(free * np.diff(edges), axis=1)
-        left: Floats = np.clip((offered - np.array(load.queued)[:, None]) / np.diff(edges), 0, free)
-        return left
-
-
-def _edges(now: float, last_start: float, last_end: float) -> Floats:
-    """Half hours for a day, then hours for as long as jobs may start, then ever longer slots for them to end in."""
-    edges = [0.0, SLOT_SECONDS - now % SLOT_SECONDS]
-    while edges[-1] <= last_end:
-        is_fine, may_start = edges[-1] < DAY, edges[-1] <= last_start
-        edges.append(
-            edges[-1] + (SLOT_SECONDS if is_fine else 2 * SLOT_SECONDS if may_start else 1.5 * (edges[-1] - edges[-2]))
-        )
-    return np.array(edges)
-
-
-def _rates(sites: list[Site], now: float, edges: Floats) -> Floats:
-    """Past its forecast a grid repeats its last known day. One with no forecast counts as the dirtiest."""
-    rates = np.array([_rates_of(None if site.is_stale else site.forecast, now, edges) for site in sites])
-    filled: Floats = np.where(np.isnan(rates), np.nan_to_num(rates).max() + 1, rates)
-    return filled
-
-
-def _rates_of(series: Series | None, now: float, edges: Floats) -> Floats:
-    if series is None or (end := series.known_until(now)) <= now:
-        return np.full(len(edges) - 1, np.nan)
-    part = series.between(min(now, end - DAY), end)
-    times, grams = np.array(part.times), np.array(part.grams, float)[:-1]
-    grams[np.isnan(grams)] = np.nanmean(grams)
-    totals = np.append(0, np.cumsum(grams * np.diff(times)))
-    start = max(end - DAY, times[0])
-    days, rest = np.divmod(np.maximum(0, now + edges - end), end - start)
-    before = np.interp(start, times, totals)
-    so_far = (
-        np.interp(now + edges, times, totals)
-        + days * (totals[-1] - before)
-        + np.interp(start + rest, times, totals)
-        - before
-    )
-    rates: Floats = np.maximum(0, np.diff(so_far) / np.diff(edges))
-    return rates
-
-
-def steps_of(draft: Draft, answer: Answer | None) -> dict[int, Step]:
-    """A job that has no room in time starts now, where room comes first. With no answer, all do."""
-    if not draft.wishes:
-        return draft.steps
-    problem, steps = draft.problem._replace(jobs=draft.problem.jobs.take(slice(len(draft.wishes)))), dict(draft.steps)
-    choices, is_late = answer or (
-        solving.for_earliest_finish(problem, by_carbon=True)[0],
-        np.ones(len(draft.wishes), bool),
-    )
-    totals = np.pad(np.cumsum(problem.grams_per_kwh * np.diff(problem.edges), axis=1), ((0, 0), (1, 0))) / 3600
-    names, jobs = [site.name for site in draft.sites], problem.jobs
-    for row, wish in enumerate(draft.wishes):
-        cluster = int(choices.cluster[row])
-        if np.isinf(choices.grams[row]):
-            roomiest = np.array([site.load.capacity for site in draft.sites]) >= jobs.demand[row]
-            cluster = int(
-                np.where(
-                    jobs.kilowatts[row] > 0, roomiest.all(axis=1) + problem.free[:, 0].mean(axis=1) / 1e9, -1
-                ).argmax()
-            )
-        at_once = [(0.0, float(jobs.seconds[row]))]
-        pieces = at_once if is_late[row] else _pieces(choices.slots[row], problem.edges)
-
-        def grams(where: int, pieces: list[tuple[float, float]], row: int = row) -> float | None:
-            if draft.sites[where].is_stale or not draft.sites[where].forecast:
-                return None
-            left, total = jobs.likely[row] + problem.stop_seconds * (len(pieces) - 1), 0.0
-            for start, stop in pieces:
-                ran = np.clip(left, 0, stop - start)
-                total += float(
-                    (
-                        np.interp(start + ran, problem.edges, totals[where])
-                        - np.interp(start, problem.edges, totals[where])
-                    ).mean()
-                )
-                left = left - ran
-            return total * float(jobs.kilowatts[row, where])
-
-        home = names.index(LOCAL) if LOCAL in wish.sites else cluster
-        moments = [(draft.now + start, draft.now + stop) for start, stop in pieces]
-        steps[wish.job] = Step(names[cluster], moments, grams(cluster, pieces), grams(home, at_once))
-    return steps
-
-
-def _pieces(slots: Bools, edges: Floats) -> list[tuple[float, float]]:
-    runs = [
-        [slot for _, slot in run] for _, run in groupby(enumerate(slots.nonzero()[0]), lambda pair: pair[1] - pair[0])
-    ]
-    return [(float(edges[run[0]]), float(edges[run[-1] + 1])) for run in runs]
+        latest_end = due = math.inf
+        if wish.due_at is not None:
+            kept = _SPARE_KEPT + _SPARE_KEPT_IF_BUSY * min(self._busy[site.name] for site in sites)
+            due = wish.due_at - self._now - self._margin
+            latest_end = due - kept * max(0, wish.due_at - wish.submitted_at - whole)
+        reach = max(self._reach.get(site.name, 0) for site in sites)
+        latest_start = min(reach, HORIZON_SECONDS) - 1
+        times = seconds, likely, earliest, latest_start, latest_end, due
+        return (cpus, mem, gpus), kilowatts, *times, wish.suspendable, wish.is_running, stands_for is not None

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
-SLOT_SECONDS = 1800
+SLOT_SECONDS, DAY = 1800, 86400
+HORIZON_SECONDS = 3 * DAY
 
 
 class Jobs(NamedTuple):
@@ -20,7 +21,8 @@ class Jobs(NamedTuple):
     likely: Floats  # Equally likely lengths of what is left of its run. Carbon goes by these.
     earliest: Floats
     latest_start: Floats  # No later than the forecast reaches.
-    latest_end: Floats
+    latest_end: Floats  # With a reserve, which is given up before any plan is.
+    due: Floats  # With only the margin.
     suspendable: Bools
     running: Bools  # So that putting it off is a stop.
     expected: Bools  # Not submitted yet. It only competes for room. These come last.
@@ -61,6 +63,9 @@ class Choices(NamedTuple):
     def put(self, rows: Ints | Bools | slice, others: "Choices") -> None:
         for ours, theirs in zip(self, others, strict=True):
             ours[rows] = theirs
+
+
+Answer = tuple[Choices, Bools]  # With the jobs that have no room before it is too late.
 
 
 def no_choices(jobs: int, slots: int) -> Choices:

@@ -6,7 +6,7 @@ from copy import deepcopy
 import numpy as np
 
 from dibs_coordinator.planner.menu import Menu
-from dibs_coordinator.planner.problem import SLOT_SECONDS, Bools, Choices, Floats, Ints, Problem, no_choices
+from dibs_coordinator.planner.problem import DAY, SLOT_SECONDS, Answer, Choices, Floats, Ints, Problem, no_choices
 
 # The solver's time grows faster than its size. So more jobs are dealt into parts, each with its share of room.
 _JOBS_PER_PROGRAMME = 1200
@@ -17,7 +17,7 @@ _KEPT_WEIGHT = 1.5
 
 class Plan:
     def __init__(self, problem: Problem, menu: Menu) -> None:
-        self._menu, self.free = menu, problem.free.copy()
+        self._menu, self._ends, self.free = menu, problem.edges[1:], problem.free.copy()
         self.choices = no_choices(menu.jobs.size, problem.free.shape[2])
         self.is_late = np.zeros(menu.jobs.size, bool)
 
@@ -52,6 +52,12 @@ class Plan:
         if not (np.isfinite(cost[0]) and self.try_to_place(row, choice)):
             self.try_to_place(row, before)
 
+    def lateness(self) -> float:
+        """Squared, since a little of it only uses up the margin."""
+        ends = np.where(self.choices.slots, self._ends, 0).max(axis=1)
+        seconds = np.where(ends > 0, ends - self._menu.jobs.due, DAY).clip(0, DAY)
+        return float((seconds[self.is_late] ** 2).sum())
+
     def place_soonest(self, rows: Ints, by_carbon: bool) -> None:
         for row in rows.tolist():
             choice, in_time = self._menu.soonest(np.array([row]), self.free, by_carbon)
@@ -62,14 +68,13 @@ def _by_urgency(menu: Menu) -> Ints:
     return np.lexsort((menu.jobs.latest_end - menu.jobs.seconds, ~menu.jobs.running))
 
 
-def for_earliest_finish(problem: Problem, by_carbon: bool = False) -> tuple[Choices, Bools]:
-    """Returns also which jobs have no room before it is too late."""
+def for_earliest_finish(problem: Problem, by_carbon: bool = False) -> Answer:
     plan = Plan(problem, menu := Menu(problem, problem.jobs.submitted()))
     plan.place_soonest(_by_urgency(menu), by_carbon)
     return plan.choices, plan.is_late
 
 
-def for_least_carbon(problem: Problem) -> tuple[Choices, Bools]:
+def for_least_carbon(problem: Problem) -> Answer:
     """The jobs that are only expected get no choice."""
     menu = Menu(problem, jobs := problem.jobs.submitted())
     # Running jobs go on, until the last step. Were they rounded with the rest, chance would stop them.
@@ -85,9 +90,11 @@ def for_least_carbon(problem: Problem) -> tuple[Choices, Bools]:
         failures += plan.is_late
         if (plan.is_late == begun.is_late).all():
             break
-    else:
+    if plan.lateness():
+        # Deadlines come before carbon, and in the last resort a running job with time to spare gives way.
         begun.place_soonest(_by_urgency(menu)[jobs.running.sum() :], by_carbon=True)
-        plan = min(plan, begun, key=lambda one: np.count_nonzero(one.is_late))
+        (yielding := Plan(problem, menu)).place_soonest(np.argsort(jobs.latest_end - jobs.seconds), by_carbon=True)
+        plan = min(plan, begun, yielding, key=Plan.lateness)
     # The jobs that are here have their room now, so rent is owed only for what those to come would use.
     for row in np.lexsort((-sizes, jobs.running)).tolist():
         if not plan.is_late[row]:

@@ -14,9 +14,10 @@ from dibs_coordinator.core.effects import Effects
 from dibs_coordinator.core.events import Held, Suspended
 from dibs_coordinator.core.model import Failure
 from dibs_coordinator.planner import reading, solving
+from dibs_coordinator.planner.experience import Experience
 from dibs_coordinator.planner.model import Flexible, Site, Step, Wish
-from dibs_coordinator.planner.planning import DAY, HORIZON_SECONDS, PERIOD_SECONDS, Answer, Planner, steps_of
-from dibs_coordinator.planner.problem import SLOT_SECONDS, Problem
+from dibs_coordinator.planner.planning import PERIOD_SECONDS, Planner
+from dibs_coordinator.planner.problem import DAY, HORIZON_SECONDS, SLOT_SECONDS, Answer, Problem
 from dibs_coordinator.service import forecasts
 from dibs_coordinator.service.book import Known
 from dibs_coordinator.service.coordinator import Coordinator, Planning
@@ -36,7 +37,7 @@ RunTask = Callable[[Callable[[Problem], Answer], Problem], Awaitable[Answer]]
 
 class Dispatcher(Planning):
     def __init__(self, coordinator: Coordinator, run_task: RunTask) -> None:
-        self._coordinator, self._run_task, self._planner = coordinator, run_task, Planner()
+        self._coordinator, self._run_task, self._experience = coordinator, run_task, Experience()
         self.remotes: dict[str, Remote] = {}
         super().__init__()
         self.made_at: float | None = None
@@ -160,14 +161,14 @@ class Dispatcher(Planning):
             if one.name == LOCAL or self.load_of(one.name)
         ]
         for site in sites:
-            self._planner.observe(site.name, site.load, now)
+            self._experience.note_load(site, now)
         wishes = self._wishes(sites, margin, now)
         if not wishes:
             self.steps, self.made_at, self.failure = {}, now, ""
             return
         self._changed.clear()
         try:
-            draft = await asyncio.to_thread(self._planner.draft, now, wishes, sites, margin, stop_seconds)
+            draft = await asyncio.to_thread(Planner(self._experience, now, sites, margin, stop_seconds).draft, wishes)
             self.steps |= {id: step for id, step in draft.steps.items() if id not in self._changed}
             self._act()
             answer, self.failure = None, ""
@@ -180,7 +181,7 @@ class Dispatcher(Planning):
                 self.failure = (
                     f"it took over {SOLVER_SECONDS} s" if isinstance(error, TimeoutError) else repr(error)[-300:]
                 )
-            steps = await asyncio.to_thread(steps_of, draft, answer)
+            steps = await asyncio.to_thread(draft.all_steps, answer)
         except DibsError:
             raise
         except Exception as error:
@@ -199,7 +200,7 @@ class Dispatcher(Planning):
             record, job = coordinator.book.unfinished[id], coordinator.history.job(id)
             if job and job.outcome is State.SUCCEEDED and job.ask.time:
                 ran = record.stretches if record.is_elsewhere else coordinator.history.stretches(id)
-                self._planner.learn(job.ask.user, sum(seconds for *_, seconds in ran) / job.size, job.ask.time)
+                self._experience.note_run(job.ask.user, sum(seconds for *_, seconds in ran) / job.size, job.ask.time)
             with coordinator.changing():
                 coordinator.book.save(record, has_ended=True)
 
@@ -219,7 +220,11 @@ class Dispatcher(Planning):
             is_held = (
                 record.is_held or job.restored or (record.phase == "here" and job.held and not record.is_suspended)
             )
-            is_ready = record.is_movable and not (is_held or job.unmet or job.cancelling or record.is_cancelled)
+            is_ready = (
+                record.is_movable
+                and job.unfinished
+                and not (is_held or job.unmet or job.cancelling or record.is_cancelled)
+            )
             wish = partial(reading.wish_of, job, record, due.get(id), now=now)
             if record.phase == "handing" and record.cluster in loads:
                 cpus, mem, gpus = (on_its_way := wish([])).each

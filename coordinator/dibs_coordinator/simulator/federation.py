@@ -8,9 +8,10 @@ from dibs_coordinator.core import events
 from dibs_coordinator.core.admission import Admitter
 from dibs_coordinator.core.model import Job
 from dibs_coordinator.planner import deadlines, footprint, reading, solving
+from dibs_coordinator.planner.experience import Experience
 from dibs_coordinator.planner.model import Flexible, Site, Step
-from dibs_coordinator.planner.planning import DAY, HORIZON_SECONDS, PERIOD_SECONDS, Planner, steps_of
-from dibs_coordinator.planner.problem import SLOT_SECONDS
+from dibs_coordinator.planner.planning import PERIOD_SECONDS, Planner
+from dibs_coordinator.planner.problem import DAY, HORIZON_SECONDS, SLOT_SECONDS
 from dibs_coordinator.simulator.simulation import Simulation, Stretch
 from dibs_shared import carbon, link
 from dibs_shared.carbon import ANY, LOCAL, Load
@@ -31,7 +32,7 @@ def needs_planner(scenario: Scenario) -> bool:
 class Federation(Simulation):
     def __init__(self, scenario: Scenario, policy: Policy, seed: int = 0, *keep: bool) -> None:
         self._clusters = {one.name: one for one in (SimulatedCluster(), *scenario.clusters)}
-        self._planner, self._start_at = Planner(), scenario.start
+        self._experience, self._start_at = Experience(), scenario.start
         self._margin, self._stop_seconds = parse_duration(policy.margin), parse_duration(policy.stop_cost)
         self._records: dict[int, Flexible] = {}  # Of unfinished jobs.
         self._versions: dict[int, dict[str, Job]] = {}  # For each cluster that would take it.
@@ -103,17 +104,17 @@ class Federation(Simulation):
 
     def _plan(self) -> dict[int, Step]:
         cluster, now = self.cluster, self.now
-        for id in self._records.keys() - cluster.jobs.keys():
+        for id in [id for id in self._records if not self.jobs[id].job.unfinished]:
             job, _, runs = self.jobs[id]
             if job.ask.time and job.succeeded:
-                self._planner.learn(job.ask.user, runs, job.ask.time)
+                self._experience.note_run(job.ask.user, runs, job.ask.time)
             del self._records[id], self._versions[id]
         sites, due = (
             list(map(self._site, self._clusters.values())),
             reading.due_times(cluster, self._records, self._margin),
         )
         for site in sites:
-            self._planner.observe(site.name, site.load, now)
+            self._experience.note_load(site, now)
         wishes = []
         for id, record in self._records.items():
             record.running_since = reading.running_since(cluster, id)
@@ -122,9 +123,9 @@ class Federation(Simulation):
                 wishes.append(reading.wish_of(cluster.jobs[id], record, due.get(id), names, now))
         if not wishes:
             return {}
-        draft = self._planner.draft(now, wishes, sites, self._margin, self._stop_seconds)
+        draft = Planner(self._experience, now, sites, self._margin, self._stop_seconds).draft(wishes)
         solve = solving.for_least_carbon if cluster.policy.carbon else solving.for_earliest_finish
-        return steps_of(draft, solve(draft.problem) if draft.wishes else None)
+        return draft.all_steps(solve(draft.problem) if draft.wishes else None)
 
     def _follow(self, record: Flexible, step: Step) -> None:
         deed = record.follow(step, self.now, self._stop_seconds)
