@@ -1,5 +1,7 @@
 """A hub and two other clusters, all real, on loopback."""
 
+import asyncio
+import json
 import select
 import socket
 import socketserver
@@ -7,12 +9,22 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 import dibs
-from dibs_shared.services import split_address
+from dibs_coordinator.gateway.clusters import Clusters
+from dibs_coordinator.service import operations
+from dibs_coordinator.service.coordinator import Coordinator
+from dibs_coordinator.service.dispatcher import Dispatcher
+from dibs_coordinator.service.store import Store
+from dibs_shared.api import Submission
+from dibs_shared.carbon import Series
+from dibs_shared.services import CoordinatorSettings, split_address
+from dibs_shared.spec import make_spec
 from dibs_shared.tokens import parse_token
 from tests.harness import Cluster, gated, lines, until
 
@@ -233,3 +245,47 @@ def test_what_cannot_be_planned_is_refused(three, words, cause):
     before = three.hub.client.page(all=True).total
     done = three.hub.dibs("submit", *words, "true")
     assert done.returncode and cause in done.stderr and three.hub.client.page(all=True).total == before
+
+
+def test_a_zone_is_fetched_and_without_a_forecast_jobs_run(grid):
+    class Service(BaseHTTPRequestHandler):
+        def do_GET(self):
+            hours = [datetime.fromtimestamp(time.time() + 3600 * hour, UTC).isoformat() for hour in range(-1, 24)]
+            points = [
+                {"datetime": at, "carbonIntensity": 100 if number > 3 else 500} for number, at in enumerate(hours)
+            ]
+            self.send_response(200 if self.headers["auth-token"] == "right" else 401)
+            self.end_headers()
+            self.wfile.write(json.dumps({"zone": "DE", "forecast": points}).encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Service) as service:
+        threading.Thread(target=service.serve_forever, daemon=True).start()
+        words = "cluster", "set", "local", "--zone", "de", "--api-url", f"http://127.0.0.1:{service.server_port}"
+        assert "answered 401" in grid.hub.dibs(*words, "--api-key", "wrong").stderr
+        assert grid.hub.client.submit(["true"], time="1m", deadline="9h").wait(30).state == "succeeded"
+        assert "500 g/kWh now" in grid.hub.dibs(*words, "--api-key", "-", input="right\n").stderr
+        assert grid.hub.client.submit(["true"], time="1m", deadline="9h").why().reason == "carbon"
+        assert "right" not in grid.hub.dibs("plan", "--json").stdout
+        service.shutdown()
+
+
+def test_when_the_solver_fails_jobs_run_and_the_plan_says_so(tmp_path):
+    async def broken(function, problem):
+        raise ArithmeticError("no luck")
+
+    async def submit_and_plan():
+        coordinator = Coordinator(Store(tmp_path / "store.db"), CoordinatorSettings())
+        dispatcher, now = Dispatcher(coordinator, broken), time.time()
+        coordinator.book.clusters["local"].has_file = True
+        coordinator.book.add_intensity("local", Series.of([(now, 500), (now + 3600, 1), (now + 7200, 1)]))
+        spec = make_spec({"command": ["true"], "time": "1m", "deadline": "9h"})
+        [id] = operations.submit(
+            coordinator, coordinator.access.user(coordinator.access.owner, None), Submission([spec])
+        )
+        planning = asyncio.create_task(dispatcher.run())
+        plan = await Clusters(coordinator, dispatcher).plan(Mock(reply=lambda body: body))
+        planning.cancel()
+        return coordinator.cluster.jobs[id].held, plan.notes
+
+    is_held, notes = asyncio.run(submit_and_plan())
+    assert not is_held and "no luck" in notes[0]

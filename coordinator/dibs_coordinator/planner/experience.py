@@ -7,7 +7,7 @@ import numpy as np
 
 from dibs_coordinator.planner.model import Site, Wish
 from dibs_coordinator.planner.problem import DAY, HORIZON_SECONDS, SLOT_SECONDS, Floats
-from dibs_shared.carbon import Power
+from dibs_shared.carbon import Load, Power
 
 _QUANTILES = np.array([0.125, 0.375, 0.625, 0.875])
 _RUNS_REMEMBERED, _RUNS_NEEDED = 100, 5
@@ -43,6 +43,14 @@ class Experience:
         """Of its scarcest resource, by ordinary work, over the last day."""
         used = np.mean([*self._ordinary[site.name].values()] or [np.zeros(3)], axis=0)
         return float(np.minimum(1, used / np.maximum(site.load.capacity, 1e-9)).max())
+
+    def usual_room(self, site: Site) -> Load:
+        """What ordinary work has left all through the last day, but at least a quarter."""
+        capacity, peak = (
+            np.array(site.load.capacity),
+            np.max([np.zeros(3), *self._ordinary[site.name].values()], axis=0),
+        )
+        return Load(tuple(np.maximum(capacity - peak, capacity / 4).tolist()))
 
     def free(self, site: Site, now: float, edges: Floats) -> Floats:
         """Ordinary work is taken to be what it is known to be, or what it was at that hour yesterday."""

@@ -20,6 +20,7 @@ class Flexible(Struct, omit_defaults=True):
     cluster: str | None = None  # Once it has been released, it stays there.
     is_suspended: bool = False
     done_seconds: float = 0
+    planned_at: float | None = None
     is_held: bool = False  # By its user.
     is_hurried: bool = False  # Its user wants it to start now.
     refusals: dict[str, str] = {}  # By cluster.
@@ -48,7 +49,7 @@ class Flexible(Struct, omit_defaults=True):
 
     def follow(self, step: "Step", now: float, stop_seconds: float) -> Literal["release", "suspend", "resume"] | None:
         """What the plan asks for now. The caller does it, and for a release sets the phase."""
-        should_run = step.runs_at(now) or self.is_hurried
+        should_run, self.planned_at = step.runs_at(now) or self.is_hurried, step.start_at
         if self.phase == "planned":
             if not (should_run and self.may_use(step.cluster)):
                 return None
@@ -88,6 +89,7 @@ class Wish(NamedTuple):
     sites: tuple[str, ...]
     suspendable: bool
     is_running: bool
+    planned_at: float | None = None
 
 
 class Step(NamedTuple):

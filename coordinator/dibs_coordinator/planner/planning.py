@@ -40,6 +40,7 @@ class Planner:
             site.name: site.forecast.known_until(now) - now for site in sites if site.forecast and not site.is_stale
         }
         self._busy = {site.name: experience.busy_part(site) for site in sites}
+        self._rooms = {site.name: experience.usual_room(site) for site in sites}
 
     def _may_wait(self, wish: Wish) -> bool:
         is_stale = any(self._sites[name].is_stale for name in wish.sites)
@@ -79,7 +80,7 @@ class Planner:
     def _row(self, wish: Wish, stands_for: float | None = None) -> tuple[object, ...]:
         """A job is one block, in which an array runs in waves. Only expected jobs stand for others."""
         sites = [self._sites[name] for name in wish.sites if name in self._sites]
-        width = max(wish.least, min(wish.most, max(site.load.room_for(wish.each) for site in sites)))
+        width = max(wish.least, min(wish.most, max(self._rooms[site.name].room_for(wish.each) for site in sites)))
         whole = wish.limit * math.ceil(wish.tasks / width)
         seconds = max(whole - wish.done, min(whole, self._stop_seconds), 1.0)
         likely: Floats = np.clip(self._likely_parts(wish.user, wish.done / whole) * whole - wish.done, 1, seconds)
@@ -94,5 +95,6 @@ class Planner:
             latest_end = due - kept * max(0, wish.due_at - wish.submitted_at - whole)
         reach = max(self._reach.get(site.name, 0) for site in sites)
         latest_start = min(reach, HORIZON_SECONDS) - 1
-        times = seconds, likely, earliest, latest_start, latest_end, due
+        planned = math.inf if wish.planned_at is None else wish.planned_at - self._now
+        times = seconds, likely, earliest, latest_start, latest_end, due, planned
         return (cpus, mem, gpus), kilowatts, *times, wish.suspendable, wish.is_running, stands_for is not None

@@ -23,6 +23,7 @@ class Jobs(NamedTuple):
     latest_start: Floats  # No later than the forecast reaches.
     latest_end: Floats  # With a reserve, which is given up before any plan is.
     due: Floats  # With only the margin.
+    planned: Floats  # Its start in the last plan; infinite if it had none.
     suspendable: Bools
     running: Bools  # So that putting it off is a stop.
     expected: Bools  # Not submitted yet. It only competes for room. These come last.

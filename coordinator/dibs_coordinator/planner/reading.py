@@ -93,4 +93,4 @@ def wish_of(job: Job, record: Flexible, due_at: float | None, sites: list[str], 
     due_at = None if record.deadline is None or record.is_hurried else due_at
     limit, each = job.ask.time or _USUAL_SECONDS, amounts_of(job.ask.shape)
     what = job.id, job.ask.user, each, tasks, least, most, limit, done
-    return Wish(*what, job.submitted_at, due_at, tuple(sites), record.suspendable, is_running)
+    return Wish(*what, job.submitted_at, due_at, tuple(sites), record.suspendable, is_running, record.planned_at)

@@ -1,6 +1,7 @@
 """From a problem to a plan that fits: the programme, rounding, and then each job's best move, which may be a stop."""
 
 import math
+from collections.abc import Iterator
 from copy import deepcopy
 
 import numpy as np
@@ -91,15 +92,28 @@ def for_least_carbon(problem: Problem) -> Answer:
         if (plan.is_late == begun.is_late).all():
             break
     if plan.lateness():
-        # Deadlines come before carbon, and in the last resort a running job with time to spare gives way.
-        begun.place_soonest(_by_urgency(menu)[jobs.running.sum() :], by_carbon=True)
-        (yielding := Plan(problem, menu)).place_soonest(np.argsort(jobs.latest_end - jobs.seconds), by_carbon=True)
-        plan = min(plan, begun, yielding, key=Plan.lateness)
+        plan = min(plan, *_safer_plans(problem, menu), key=Plan.lateness)
     # The jobs that are here have their room now, so rent is owed only for what those to come would use.
     for row in np.lexsort((-sizes, jobs.running)).tolist():
         if not plan.is_late[row]:
             plan.improve(row, prices * kept, prices)
     return plan.choices, plan.is_late
+
+
+def _safer_plans(problem: Problem, menu: Menu) -> Iterator[Plan]:
+    """In the last plan's order, jobs are no later than they were. In the last resort running ones give way."""
+    jobs = menu.jobs
+    last_start = jobs.due - jobs.seconds
+    for keys in (
+        (np.minimum(jobs.planned, last_start), ~jobs.running),
+        (jobs.due, ~jobs.running),
+        (last_start, ~jobs.running),
+        (last_start,),
+    ):
+        (plan := Plan(problem, menu)).place_soonest(np.lexsort(keys), by_carbon=True)
+        yield plan
+        if not plan.lateness():
+            return
 
 
 def _relaxed(problem: Problem) -> tuple[Choices, Floats, Floats]:
