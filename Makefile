@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench faults soak constraints
+.PHONY: demo test lint bench bench-data faults soak constraints
 
 $(VENV)/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -28,6 +28,13 @@ bench: $(VENV)/ready
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/scripting.py
 	$(BIN)/python benchmarks/page.py
+
+# These need the public data that DIBS_TEST_DATA names.
+bench-data: $(VENV)/ready
+	$(BIN)/python benchmarks/traces.py
+	$(BIN)/python benchmarks/gpu_packing.py
+	$(BIN)/python benchmarks/carbon.py speed
+	$(BIN)/python benchmarks/carbon.py
 
 faults: $(VENV)/ready
 	$(BIN)/python -m tests.faults 0 10000

@@ -161,8 +161,7 @@ def test_a_plan_fits_holds_all_the_work_and_is_in_time(seed):
         assert late or pieces[0][0] == draft.now or end <= wish.due_at - 1800
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_deadlines_that_the_earliest_finish_meets_are_met_with_less_carbon(seed):
+def with_and_without_carbon(seed):
     chance = random.Random(seed)
     grids = {
         name: hourly(*(300 + 200 * np.sin(np.arange(48) / 4 + chance.uniform(0, 6)))) for name in ("local", "north")
@@ -179,5 +178,10 @@ def test_deadlines_that_the_earliest_finish_meets_are_met_with_less_carbon(seed)
         )
         for number in range(8)
     ]
-    (_, planned), (_, blind) = (run(grids, *jobs, carbon=carbon) for carbon in (True, False))
-    assert set(planned.late) <= set(blind.late) and planned.grams < blind.grams and planned.finished == 8
+    return [run(grids, *jobs, carbon=carbon)[1] for carbon in (True, False)]
+
+
+def test_deadlines_that_the_earliest_finish_meets_are_met_with_less_carbon_overall():
+    pairs = list(map(with_and_without_carbon, range(8)))
+    assert all(set(planned.late) <= set(blind.late) and planned.finished == 8 for planned, blind in pairs)
+    assert sum(planned.grams for planned, _ in pairs) < 0.85 * sum(blind.grams for _, blind in pairs)
