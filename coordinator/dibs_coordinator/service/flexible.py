@@ -16,7 +16,7 @@ from dibs_shared.carbon import ANY, LOCAL
 from dibs_shared.errors import Conflict, Denied, NeverFits, NotFound
 from dibs_shared.spec import JobSpec, deadline_of
 
-MAX_JOBS = 100_000
+MAX_JOBS = 20_000  # The solver takes about a minute over these.
 
 
 def check(coordinator: Coordinator, job: Job, spec: JobSpec, refusal: str) -> Flexible:
