@@ -60,8 +60,8 @@ class Loop(asyncio.SelectorEventLoop):
     def die(self):
         for task in asyncio.all_tasks(self):
             task._log_destroy_pending = False
-            if inspect.getcoroutinestate(task.get_coro()) == inspect.CORO_CREATED:
-                task.get_coro().close()
+            if inspect.iscoroutine(work := task.get_coro()) and inspect.getcoroutinestate(work) == inspect.CORO_CREATED:
+                work.close()
         self.close()
 
     def _check_closed(self):

@@ -41,7 +41,8 @@ def take_back(cluster: Cluster, lease: Span, first: int) -> None:
         return
     job, stop, slot = cluster.jobs[lease.job], lease.stop, cluster.slot_of(lease).slot
     fate = slots.fate_of(cluster, lease, -1)
-    if job.gang and not fate and slot.deferred is None and not slot.eviction:
+    # A store that has since been lost may have heard this too, and started the rank again.
+    if job.gang and not (fate or slot.eviction or job.restored) and slot.deferred is None:
         slots.bind_again(cluster, lease)  # The other ranks are waiting for it.
         return
     slots.shrink(cluster, lease, lease.first, first)
