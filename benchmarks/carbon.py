@@ -25,7 +25,7 @@ from dibs_coordinator.planner import solving
 from dibs_coordinator.planner.experience import Experience
 from dibs_coordinator.planner.model import Site, Wish
 from dibs_coordinator.planner.planning import Planner
-from dibs_coordinator.planner.problem import DAY
+from dibs_coordinator.planner.problem import DAY, PERIOD_SECONDS
 from dibs_coordinator.simulator.federation import Federation
 from dibs_shared.carbon import Load, Power, Series
 from dibs_shared.scenario import Scenario, SimulatedCluster, SimulatedJobs, SimulatedNodes
@@ -83,11 +83,11 @@ def cluster_in(zone, name, month, chance):
     return SimulatedCluster(name, Power(), real, Series(real.times, said))
 
 
-def with_dibs(jobs, clusters, policy, suspendable=True):
+def with_dibs(jobs, clusters, policy):
     nodes = [SimulatedNodes(one.name, cpus=CPUS, cluster=one.name) for one in clusters]
     simulated = []
-    for job in jobs:
-        spec = JobSpec(["job"], cpus=job.cpus, time=f"{job.limit:f}s", grace="0s", suspendable=suspendable)
+    for number, job in enumerate(jobs):
+        spec = JobSpec(["job"], cpus=job.cpus, time=f"{job.limit:f}s", grace="0s", suspendable=number % 2 == 0)
         spec.deadline, spec.cluster = f"{job.deadline - job.at:f}s", ["any"]
         simulated.append(SimulatedJobs(spec, "", {}, job.at, job.runs, job.user))
     run = Federation(Scenario(nodes, [], simulated, clusters=clusters), policy)
@@ -129,8 +129,8 @@ def case(zones, load, season):
 
 
 PLANNERS = {
-    "blind": lambda jobs, clusters: with_dibs(jobs, clusters, Policy(carbon=False), suspendable=False),
-    "Caspian": lambda jobs, clusters: caspian.replay(jobs, clusters, CPUS, HOUR / 4),
+    "blind": lambda jobs, clusters: with_dibs(jobs, clusters, Policy(carbon=False)),
+    "Caspian": lambda jobs, clusters: caspian.replay(jobs, clusters, CPUS, PERIOD_SECONDS),
     "dibs": lambda jobs, clusters: with_dibs(jobs, clusters, Policy()),
 }
 
@@ -150,7 +150,7 @@ def compare(words):
             late = ends > deadlines
             lost = (late & (results["blind"][1] <= deadlines)).sum()
             cells.append(f"{grams / bound - 1:.1%}, {late.sum()} ({lost}), {(ends - at - runs).mean() / HOUR:.1f}")
-        ratios.append((results["dibs"][0] - bound) / (results["Caspian"][0] - bound))
+        ratios.append((results["dibs"][0] - bound) / max(1e-9, results["Caspian"][0] - bound))
         print(
             f"| {', '.join(name)} | {len(jobs)} | {bound / 1000:.1f} |",
             *(f"{cell} |" for cell in cells),

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, tzinfo
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from dibs.jobfile import read_file
 from dibs_shared.carbon import MAX_GRAMS_PER_KWH, MAX_POINTS, Series
@@ -35,9 +35,13 @@ def read_intensity(path: str, zone: tzinfo = UTC, column: str | None = None) -> 
     first = next((number for number, (_, cells) in enumerate(rows) if _looks_like_data(cells)), None)
     if first is None:
         raise BadInput(f"{path} has no row with a time and a number. Write them like: 2027-03-05 09:00,210")
-    header, rows = rows[first - 1][1] if first and len(rows[first - 1][1]) > 1 else [], rows[first:]
-    cells = rows[0][1]
+    cells = rows[first][1]
     at = next(number for number, cell in enumerate(cells) if _DATE.match(cell))
+    above = list(takewhile(lambda row: len(row[1]) > 1, reversed(rows[:first])))
+    first -= len(unreadable := list(takewhile(lambda row: _DATE.match("".join(row[1][at : at + 1])), above)))
+    # Names may have a row of units beneath them.
+    headers = [row[1] for row in above[len(unreadable) :][:2]]
+    header, rows = max(headers, key=lambda names: sum(len(name) > 2 for name in names), default=[]), rows[first:]
     has_clock_apart = not _CLOCK.search(cells[at]) and any(_CLOCK.match(cell) for cell in cells[at + 1 : at + 2])
     value = _value_column(path, header, cells, at + has_clock_apart, column)
     rows = [row for row in rows if row[1] != header]  # Exports are joined end to end.

@@ -208,12 +208,17 @@ class Orders(Request):
 Stretch = tuple[float, float, float]  # From, until, and the seconds that tasks ran in between.
 
 
+class Refusal(Struct, frozen=True):
+    text: str
+    is_final: bool = False  # Else it may pass, as when a queue is closed.
+
+
 class Receipt(Struct, omit_defaults=True):
     """With neither a job nor a refusal, the cluster knows nothing of that key."""
 
     serial: int = 0
     requeues: int = 0
-    refusal: str = ""  # It will never be made.
+    refusal: Refusal | None = None  # No order up to that serial will make it.
     job: JobInfo | None = None
     running_since: float | None = None
     stretches: list[Stretch] = []  # Once it has ended.
@@ -223,4 +228,4 @@ class Receipts(Struct):
     cluster: str
     load: Load
     receipts: dict[str, Receipt]
-    refusals: dict[int, str]  # For each trial; empty if it would be taken.
+    refusals: dict[int, Refusal | None]  # For each trial.

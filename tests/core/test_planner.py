@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+from dibs.scenariofile import read_scenario
 from dibs_coordinator.planner import solving
 from dibs_coordinator.planner.experience import Experience
 from dibs_coordinator.planner.menu import Menu
@@ -92,6 +93,36 @@ def test_a_parent_is_due_in_time_for_its_child():
     grid = {"local": hourly(*range(900, 100, -50))}
     starts, summary = run(grid, job("parent", 2, deadline="10h"), job("child", 3, deadline="10h", after=["parent"]))
     assert starts["parent"][0][1] > 0 and not summary.late
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "nodes: [{cpus: 64}]\nqueues: [{name: q, cap: {cpus: 8}}]\njobs: [{queue: q, count: 6, cpus: 8, $}]",
+        "nodes: [{cpus: 64}, {name: b, cpus: 8, labels: {k: v}}]\njobs: [{on: k=v, count: 6, cpus: 8, $}]",
+        "nodes: [{count: 3, cpus: 32, gpus: 4}]\njobs: [{count: 4, gpus: 3, $}]",
+        "nodes: [{cpus: 8}]\njobs: [{name: p, $}, {after: p, array: 1-48, $}]",
+    ],
+    ids=["a cap", "a label", "whole nodes", "a child's waves"],
+)
+def test_deadlines_hold_where_the_cluster_is_narrower_than_one_pool(tmp_path, text):
+    (tmp_path / "s.yaml").write_text(text.replace("$", "time: 2h, deadline: 24h"))
+    scenario = read_scenario(str(tmp_path / "s.yaml"))
+    scenario.clusters = [SimulatedCluster(intensity=hourly(*range(900, 100, -20)))]
+    simulation = Federation(scenario, Policy())
+    simulation.run()
+    assert not simulation.summary().late and simulation.events[0].time > 4 * HOUR
+
+
+def test_a_suspendable_job_is_not_stopped_for_ordinary_work():
+    _, summary = run({"local": hourly(300)}, job("a", 3, cpus=4, deadline="20h", suspendable=True), job("b", at=1))
+    assert not summary.suspensions
+
+
+def test_short_jobs_are_released_by_the_minutes_and_not_one_for_each_cpu():
+    wishes = [Wish(id, "u", (1, 0, 0), 1, 1, 1, 10, 0, 0, 9 * HOUR, ("local",), False, False) for id in range(50)]
+    draft = Planner(Experience(), 0, [Site("local", Power(), Load((2, 0, 0)), hourly(300))], 1800, 600).draft(wishes)
+    assert all(step.runs_at(0) for step in draft.all_steps(solving.for_least_carbon(draft.problem)).values())
 
 
 def test_a_job_does_not_wait_on_a_forecast_that_has_run_out():

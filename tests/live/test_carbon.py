@@ -8,6 +8,7 @@ import socketserver
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -27,6 +28,7 @@ from dibs_shared.services import CoordinatorSettings, split_address
 from dibs_shared.spec import make_spec
 from dibs_shared.tokens import parse_token
 from tests.harness import Cluster, gated, lines, until
+from tests.live.site import Site
 
 PADDING = {"PADDING": "x" * 60_000}
 
@@ -158,7 +160,7 @@ def test_an_array_elsewhere_is_shown_requeued_and_depended_on(grid, tmp_path):
 def test_why_and_cancel_reach_a_job_that_waits_there_even_over_a_cut(grid, tmp_path):
     blocker = grid.north.running(gated(tmp_path / "gate"), cpus=2)
     job = grid.hub.client.submit(["touch", "ran"], cluster="north")
-    until(lambda: "That cluster says" in job.why().text)
+    until(lambda: "That cluster says," in job.why().text)
     grid.wire.is_cut = True
     until(lambda: job.show().reason == "cluster-silent")
     assert "silent" in grid.hub.dibs("cluster", "ls").stdout
@@ -197,6 +199,71 @@ def test_only_a_suspendable_job_is_stopped_for_dirty_hours(grid, tmp_path, clust
     forecast(grid.hub, cluster, 100)
     assert stoppable.wait(30).state == steady.wait(30).state == "succeeded"
     assert (lines(tmp_path / "steady"), lines(tmp_path / "stoppable")) == (["1"], ["1", "2"])
+
+
+def test_a_job_outwaits_a_closed_queue_and_is_tried_afresh_after_an_update(grid):
+    grid.north.client.close_queue("default")
+    job = grid.hub.client.submit(["true"], cluster="north", on="disk=tape")
+    assert "is closed" in job.why().text and job.show().reason == "no-cluster"
+    job.hold()
+    grid.north.client.open_queue("default")
+    job.update(on="disk!=tape")
+    job.release()
+    assert job.wait(30).state == "succeeded"
+
+
+def test_a_job_elsewhere_that_is_requeued_with_its_parent_waits_for_it(grid, tmp_path):
+    client = grid.hub.client
+    parent = client.submit(["sh", "-c", "sleep 0.5; echo parent >> ran; [ $DIBS_ATTEMPT != 2 ]"])
+    child = client.submit(["sh", "-c", "echo child >> ran"], after=parent.id, cluster="north")
+    child.wait(30)
+    client.requeue([parent, child])
+    assert (child.wait(30).state, child.show().reason) == ("failed", "dependency")
+    parent.requeue()
+    assert child.wait(30).state == "succeeded"
+    assert lines(tmp_path / "ran") == ["parent", "child", "parent", "parent", "child"]
+
+
+def test_a_restored_hub_finds_what_it_has_handed_over_and_reruns_nothing(grid, tmp_path):
+    hub, options = grid.hub, {"time": "10m", "deadline": "1d", "hold": True}
+    away = hub.client.submit(gated(tmp_path / "gate", "echo away >> ran"), cluster="any", **options)
+    here = hub.client.submit(["sh", "-c", "echo here >> ran"], **options)
+    hub.client.backup("backup")
+    hub.client.release([away, here])
+    until(lambda: len(lines(tmp_path / "ran")) == 2 and here.show().state.ended)
+    hub.dibs("restore", "backup", status=0)
+    here.update(name="renamed")
+    until(lambda: away.show().state == "running")
+    (tmp_path / "gate").touch()
+    assert away.wait(30).state == "succeeded" and here.show().reason == "restored"
+    assert sorted(lines(tmp_path / "ran")) == ["away", "here"]
+
+
+def test_a_restored_cluster_does_not_obey_a_requeue_again(grid, tmp_path):
+    command = gated(tmp_path / "gate", "echo $DIBS_ATTEMPT >> ran; [ $DIBS_ATTEMPT != 1 ] || exit 1")
+    job = grid.hub.client.submit(command, cluster="south")
+    job.wait(30)
+    grid.south.client.backup("backup")
+    job.requeue()
+    until(lambda: len(lines(tmp_path / "ran")) == 2)
+    grid.south.dibs("restore", "backup", status=0)
+    assert job.wait(30).state == "failed" and not grid.south.client.ls()
+    (tmp_path / "gate").touch()
+    assert lines(tmp_path / "ran") == ["1", "2"]
+
+
+def test_a_job_runs_there_as_its_user_and_no_namesake_is_asked_for_its_output(site, three):
+    token = three.south.client.create_token(three.south.client.me().user)
+    with closing(Site()) as other:
+        other.start_agent("there")
+        site.admin.add_cluster("far", other.token_of("boss"))
+        job = site.sh("ann", "id -un; echo $DIBS_NODE", cluster="far")
+        assert job.wait(30).state == "succeeded" and job.logs() == "ann\nthere\n"
+        site.admin.remove_cluster("far")
+    site.admin.add_cluster("far", token)
+    with pytest.raises(dibs.Conflict, match="has been removed"):
+        job.logs()
+    site.admin.remove_cluster("far")
 
 
 def test_what_ends_a_wait(grid, tmp_path):

@@ -40,6 +40,7 @@ def read(tmp_path):
         "\ufeffMy grid\r\n\r\nZeit;Intensität\r\n25.03.2027 10:00;190\r\n;\r\n25.03.2027 09:00;210,5\r\n",
         'time,grams\n2027-03-25T10:00:00+01:00,"210,5"\n2027-03-25T10:00Z,190\n',
         "Date\tTime\tCO2\n3/25/2027\t9:00 AM\t210.5\n3/25/27\t10:00 AM\t190\n",
+        "time,share,intensity\n-,%,g\n2027-03-25 09:00,1,210.5\n2027-03-25 10:00,2,190\n",
         "id,time,forecast,actual\n1,25 Mar 2027 09:00,1,210.5\n2,25 Mar 2027 10:00,2,190\n",
     ],
 )
@@ -57,6 +58,7 @@ def test_a_file_reads_the_same_however_it_was_saved(read, text):
         ("2027-03-25 09:00,1\n2027-03-25 09:00,2\n", "give --time-zone"),
         ("time,a,b\n2027-03-25 09:00,1,2\n", "Choose one with --column"),
         ("time,grams\n2027-03-25 09:00,210,5\n", "separate by semicolons"),
+        ("time,grams\n2027-03-25 09:00,1x\n2027-03-25 10:00,5\n", "line 2: '1x' is not a number"),
         ("", "no row with a time"),
     ],
 )

@@ -86,7 +86,9 @@ def change(name: str, **options: Any) -> None:
 
 @cluster.command()
 @click.argument("name")
-@click.option("--force", is_flag=True, help="Even with jobs there, which end here as node-lost and go on there.")
+@click.option(
+    "--force", is_flag=True, help="Even with jobs there, which end here as node-lost and are left as they are."
+)
 def remove(name: str, force: bool) -> None:
     """Forget a cluster.
 

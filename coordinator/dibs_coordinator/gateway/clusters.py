@@ -101,6 +101,13 @@ class Clusters:
             raise BadInput(f"That token is for the cluster that is known here as {ids[id]}.")
         if known.id not in ("", id):
             raise BadInput(f"That token is for another cluster than {known.name}. Add it under another name.")
+        for record in () if me.admin else self._coordinator.book.unfinished.values():
+            if (
+                record.is_elsewhere
+                and record.cluster == known.name
+                and self._coordinator.job(record.job).ask.user != me.user
+            ):
+                raise Conflict(f"That token carries only jobs of {me.user}, and another's job {record.job} is there.")
         known.token, known.id, known.user = token, id, None if me.admin else me.user
 
     async def remove(self, call: Call, body: api.Settings) -> api.Ids:

@@ -27,7 +27,7 @@ def progress(coordinator: Coordinator, target: Target, record: Flexible) -> dict
     fields: dict[str, Any] = {"cluster": record.cluster}
     if target.position is not None and not coordinator.cluster.span_at(target.job.id, target.position):
         return fields
-    if record.is_elsewhere and record.there:
+    if record.is_elsewhere and record.there and (target.job.unfinished or record.there.state.ended):
         fields |= _as_here(record, record.there)
     if target.job.unfinished and (wait := _wait_of(coordinator, target.job, record)):
         state, fields["reason"], fields["message"] = wait
@@ -46,6 +46,8 @@ def _wait_of(coordinator: Coordinator, job: Job, record: Flexible) -> tuple[Stat
         doubt = "Whether it has the job is not known, so it is run nowhere else."
         message = f"Cluster {record.cluster} is not answering. {doubt if is_handing else 'This was last heard.'}"
         return State.PENDING if is_handing else None, "cluster-silent", message
+    if record.is_elsewhere and (known := coordinator.book.home_of(record)) and not known.carries(job.ask.user):
+        return None, "cluster-silent", f"The hub's token for {known.name} no longer carries your jobs. Ask an admin."
     if is_handing:
         return State.PENDING, "handing-over", f"It is on its way to {record.cluster}."
     if job.restored or record.is_held:
@@ -61,13 +63,9 @@ def _wait_of(coordinator: Coordinator, job: Job, record: Flexible) -> tuple[Stat
 def _why_held(coordinator: Coordinator, record: Flexible) -> tuple[str, str]:
     now, step = coordinator.cluster.now, coordinator.planning.steps.get(record.job)
     if step is None:
-        silent = [
-            name
-            for name in coordinator.book.clusters
-            if record.may_use(name) and name != LOCAL and coordinator.planning.load_of(name) is None
-        ]
-        if silent and not record.may_use(LOCAL):
-            return "cluster-silent", f"No cluster that it may use is answering: {', '.join(silent)}."
+        if (answers := coordinator.planning.answers(record)) and all(answers.values()):
+            why = " ".join(f"{name}: {refusal.text}" for name, refusal in answers.items() if refusal)
+            return "no-cluster", f"No cluster takes it now. {why}"
         return "planning", "The planner is about to place it."
     start = next((start for start, _ in step.pieces if start > now), step.start_at)
     saving = 1 - step.grams / step.grams_at_once if step.grams is not None and step.grams_at_once else 0
@@ -113,7 +111,7 @@ async def ask_there(
 ) -> Reply:
     record = coordinator.book.record(target.job.id)
     assert record and record.there
-    if (known := coordinator.book.clusters.get(record.cluster or "")) is None:
+    if (known := coordinator.book.home_of(record)) is None:
         raise Conflict(f"It ran on cluster {record.cluster}, which has been removed, as job {record.there.id}.")
     task = (
         "" if target.position is None else f".{spec_of(coordinator, target.job.id).indices.index_at(target.position)}"
@@ -153,6 +151,6 @@ async def complete_why(coordinator: Coordinator, target: Target, why: Why) -> Wh
     ):
         with suppress(DibsError):
             there = await ask_there(coordinator, target, "GET", "/why", Why)
-            text = f"Job {why.id} is on cluster {record.cluster}, as job {there.id}. That cluster says:\n{there.text}"
-            return replace(there, id=why.id, text=text)
+            text = f"Job {why.id} is job {there.id} of cluster {record.cluster}. That cluster says, with its own ids:"
+            return replace(there, id=why.id, text=f"{text}\n{there.text}")
     return why

@@ -52,8 +52,9 @@ class Experience:
         )
         return Load(tuple(np.maximum(capacity - peak, capacity / 4).tolist()))
 
-    def free(self, site: Site, now: float, edges: Floats) -> Floats:
-        """Ordinary work is taken to be what it is known to be, or what it was at that hour yesterday."""
+    def free(self, site: Site, now: float, edges: Floats, held: Floats) -> Floats:
+        """Ordinary work is taken to be what it is known to be, or what it was at that hour yesterday. It gets none
+        of what is `held` by the running jobs that are being planned."""
         load, starts = site.load, edges[:-1]
         ordinary, flexible = (
             sum((np.outer(amounts, starts < seconds) for seconds, amounts in taken), np.zeros((3, len(starts))))
@@ -63,10 +64,10 @@ class Experience:
         for slot, start in enumerate(starts[1:], 1):
             yesterday = int((now + start - DAY * math.ceil(start / DAY)) // SLOT_SECONDS)
             ordinary[:, slot] = np.maximum(ordinary[:, slot], seen.get(yesterday, 0))
-        free = np.maximum(0, np.array(load.capacity)[:, None] - ordinary - flexible)
+        free = np.maximum(0, np.array(load.capacity)[:, None] - ordinary - flexible - held)
         # The jobs that are in line take the first room that there is.
         offered = np.cumsum(free * np.diff(edges), axis=1)
-        left: Floats = np.clip((offered - np.array(load.queued)[:, None]) / np.diff(edges), 0, free)
+        left: Floats = np.clip((offered - np.array(load.queued)[:, None]) / np.diff(edges), 0, free) + held
         return left
 
     def note_arrivals(self, now: float, wishes: list[Wish]) -> None:

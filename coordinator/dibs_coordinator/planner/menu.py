@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dibs_coordinator.planner.problem import Bools, Choices, Floats, Ints, Jobs, Problem
+from dibs_coordinator.planner.problem import PERIOD_SECONDS, SLOT_SECONDS, Bools, Choices, Floats, Ints, Jobs, Problem
 
 # A forecast is less sure the further it looks. This also settles ties for the sooner slot.
 _DOUBT_PER_HOUR = 0.0005
@@ -18,7 +18,10 @@ class Menu:
         starts, self.lengths = edges[:-1], np.diff(edges)
         self._slots = np.arange(len(starts))
         self._rates = (problem.grams_per_kwh + 1) * (1 + _DOUBT_PER_HOUR * starts / 3600) / 3600
-        ends, self.weights = starts + jobs.seconds[:, None], jobs.weights(len(starts))
+        ends = starts + jobs.seconds[:, None]
+        # Of a job's demand, by slot: short ones follow one another, though each must fit in the room that there is.
+        self.weights = np.minimum(1, jobs.seconds[:, None] / self.lengths.clip(PERIOD_SECONDS, SLOT_SECONDS))
+        self._is_too_wide = np.asarray((jobs.demand[:, None, :, None] > problem.free + _TOLERANCE).any(axis=2))
         self._stops = np.minimum(np.searchsorted(edges, ends - _TOLERANCE), len(starts))
         self._has_begun = edges[1:] > jobs.earliest[:, None]
         self._in_time = self._has_begun & (starts <= jobs.latest_start[:, None])
@@ -50,7 +53,7 @@ class Menu:
     def fitting(self, rows: Ints, free: Floats) -> tuple[Floats, Bools]:
         """The grams of each unbroken run, infinite where it has no room; and the slots that have none."""
         needs = self.jobs.demand[rows, None, :, None] * self.weights[rows, None, None, :]
-        blocked: Bools = np.any(needs > free + _TOLERANCE, axis=2)  # type: ignore[assignment, unused-ignore]
+        blocked = (needs > free + _TOLERANCE).any(axis=2) | self._is_too_wide[rows]
         counts = np.zeros((*blocked.shape[:2], blocked.shape[2] + 1))
         np.cumsum(blocked, axis=2, out=counts[:, :, 1:])
         return np.where(self._over_runs(rows, counts) == 0, self._grams[rows], np.inf), blocked

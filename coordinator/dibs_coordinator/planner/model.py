@@ -25,7 +25,8 @@ class Flexible(Struct, omit_defaults=True):
     is_hurried: bool = False  # Its user wants it to start now.
     refusals: dict[str, str] = {}  # By cluster.
 
-    key: str = ""
+    key: str = ""  # From its submission on, so that a hub which is restored can still find it.
+    cluster_id: str = ""
     serial: int = 0
     is_cancelled: bool = False
     cancelled_tasks: list[int] = []
@@ -88,8 +89,9 @@ class Wish(NamedTuple):
     due_at: float | None
     sites: tuple[str, ...]
     suspendable: bool
-    is_running: bool
+    is_running: bool  # Or released, and in line.
     planned_at: float | None = None
+    has_started: bool = False
 
 
 class Step(NamedTuple):

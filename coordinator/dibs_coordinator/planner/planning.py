@@ -13,7 +13,6 @@ from dibs_coordinator.planner.model import Site, Step, Wish
 from dibs_coordinator.planner.problem import DAY, HORIZON_SECONDS, Answer, Floats, Jobs, Problem
 from dibs_coordinator.planner.steps import steps_of
 
-PERIOD_SECONDS = 300
 # Part of the time that a job has to spare is added to the margin, and more where ordinary work may be in its way.
 _SPARE_KEPT, _SPARE_KEPT_IF_BUSY = 0.03, 0.5
 _BACKLOG_SCALE_SECONDS = 7 * DAY  # So a day of backlog keeps 3.4 hours, and six hours keep 13 minutes.
@@ -59,7 +58,11 @@ class Planner:
 
         last_end = (np.maximum(jobs.latest_start, DAY) + jobs.seconds).max() + self._stop_seconds
         edges = timeline.edges_for(now, jobs.latest_start.max(), last_end)
-        free = np.array([experience.free(site, now, edges) for site in sites])
+        held = np.zeros((len(sites), 3, len(edges) - 1))
+        for row, wish in enumerate((*eager, *patient)):
+            if wish.has_started:
+                held[jobs.kilowatts[row].argmax()] += np.outer(jobs.demand[row], edges[:-1] < jobs.seconds[row])
+        free = np.array([experience.free(site, now, edges, own) for site, own in zip(sites, held, strict=True)])
         first = Problem(
             edges, timeline.rates_in(sites, now, edges), free, self._stop_seconds, jobs.take(slice(len(eager)))
         )

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
-SLOT_SECONDS, DAY = 1800, 86400
+PERIOD_SECONDS, SLOT_SECONDS, DAY = 300, 1800, 86400
 HORIZON_SECONDS = 3 * DAY
 
 
@@ -37,10 +37,6 @@ class Jobs(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.seconds)
-
-    def weights(self, slots: int) -> Floats:
-        """Of its demand, by slot. Short jobs follow one another within a slot, but those that start now do not."""
-        return np.where(np.arange(slots) > 0, np.minimum(1, self.seconds / SLOT_SECONDS)[:, None], 1)
 
 
 class Problem(NamedTuple):

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 import numpy as np
 
@@ -70,17 +70,6 @@ class Counted(defaultdict[Shape, float]):
         return _plain(sum((np.array(amounts_of(shape)) * count for shape, count in self.items()), np.zeros(3)))
 
 
-def due_times(cluster: Cluster, records: Mapping[int, Flexible], margin: float) -> dict[int, float]:
-    """A job with a deadline is due earlier if others with deadlines are waiting for it."""
-    due = {id: record.deadline for id, record in records.items() if record.deadline is not None}
-    for parent in sorted(cluster.dependents, reverse=True):  # A child's id is above its parent's.
-        children = [cluster.jobs[id] for id in cluster.dependents[parent]]
-        starts = [due[child.id] - (child.ask.time or 0) - margin for child in children if child.id in due]
-        if starts:
-            due[parent] = min(due.get(parent, math.inf), *starts)
-    return due
-
-
 def running_since(cluster: Cluster, job: int) -> float | None:
     return max((lease.started_at or 0 for lease in cluster.running(job)), default=None)
 
@@ -93,4 +82,13 @@ def wish_of(job: Job, record: Flexible, due_at: float | None, sites: list[str], 
     due_at = None if record.deadline is None or record.is_hurried else due_at
     limit, each = job.ask.time or _USUAL_SECONDS, amounts_of(job.ask.shape)
     what = job.id, job.ask.user, each, tasks, least, most, limit, done
-    return Wish(*what, job.submitted_at, due_at, tuple(sites), record.suspendable, is_running, record.planned_at)
+    return Wish(
+        *what,
+        job.submitted_at,
+        due_at,
+        tuple(sites),
+        record.suspendable,
+        is_running,
+        record.planned_at,
+        is_running and record.running_since is not None,
+    )

@@ -87,6 +87,7 @@ def put_back(backup: Path, folder: Path) -> Outcome:
         restore(cluster, store.load(), time.time())
         scheduler.handle(cluster, Restored(), time.time())
         store.save(cluster.take_effects())
+        store.db.execute("UPDATE handovers SET serial = -1 WHERE job IS NOT NULL")  # Hubs' orders may have been obeyed.
         store.set_meta("restored_at_id", store.first_id)
         store.commit()
         outcome = taken_at, len(cluster.jobs), store.next_job_id(), store.cluster_id

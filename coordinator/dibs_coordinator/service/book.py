@@ -1,5 +1,7 @@
 """The planner's part of the store: flexible jobs, other clusters, and their grids' intensity."""
 
+import secrets
+
 from msgspec import Struct, field, msgpack
 
 from dibs_coordinator.planner.model import Flexible
@@ -20,6 +22,9 @@ class Known(Struct):
     grid: Grid = field(default_factory=Grid)
     has_file: bool = False
     fetched_at: float = 0
+
+    def carries(self, user: str) -> bool:
+        return self.user in (None, user)
 
     @property
     def has_source(self) -> bool:
@@ -42,6 +47,14 @@ class Book:
             return self.unfinished.get(job)
         found = self._store.one("SELECT record FROM flexible WHERE job = ?", job)
         return None if found is None else _decode(found)
+
+    def home_of(self, record: Flexible) -> Known | None:
+        """The cluster that it was released to, unless that has been removed, or another has taken its name."""
+        known = self.clusters.get(record.cluster or "")
+        return known if known and known.id == record.cluster_id else None
+
+    def new_key(self, job: int) -> str:
+        return f"{self._store.cluster_id}.{job}.{secrets.token_hex(8)}"
 
     def save(self, record: Flexible, has_ended: bool = False) -> None:
         self.unfinished[record.job], self._has_records = record, True

@@ -25,7 +25,7 @@ from dibs_coordinator.service.counters import Counters
 from dibs_coordinator.service.history import History
 from dibs_coordinator.service.ledger import Ledger
 from dibs_coordinator.service.store import Store
-from dibs_shared.carbon import Load
+from dibs_shared.carbon import Load, Refusal
 from dibs_shared.errors import DibsError, NotFound
 from dibs_shared.link import Bind, FromCoordinator, Lease
 from dibs_shared.services import CoordinatorSettings
@@ -54,6 +54,10 @@ class Planning:
     def load_of(self, name: str) -> Load | None:
         """None for a cluster that does not answer."""
         return None
+
+    def answers(self, record: Flexible) -> dict[str, Refusal | None]:
+        """For each cluster that its user allows, why it cannot go there now."""
+        return {}
 
     async def settled(self) -> None:
         """Until the plan has taken in what has happened so far."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import secrets
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -13,25 +12,26 @@ from msgspec import structs
 from dibs_coordinator.core.effects import Effects
 from dibs_coordinator.core.events import Held, Suspended
 from dibs_coordinator.core.model import Failure
-from dibs_coordinator.planner import reading, solving
+from dibs_coordinator.planner import deadlines, reading, solving
 from dibs_coordinator.planner.experience import Experience
 from dibs_coordinator.planner.model import Flexible, Site, Step, Wish
-from dibs_coordinator.planner.planning import PERIOD_SECONDS, Planner
-from dibs_coordinator.planner.problem import DAY, HORIZON_SECONDS, SLOT_SECONDS, Answer, Problem
+from dibs_coordinator.planner.planning import Planner
+from dibs_coordinator.planner.problem import DAY, HORIZON_SECONDS, PERIOD_SECONDS, SLOT_SECONDS, Answer, Problem
 from dibs_coordinator.service import forecasts
 from dibs_coordinator.service.book import Known
 from dibs_coordinator.service.coordinator import Coordinator, Planning
 from dibs_coordinator.service.remotes import Remote, end_elsewhere
 from dibs_shared.api import State
-from dibs_shared.carbon import LOCAL, Grid, Load
+from dibs_shared.carbon import LOCAL, Grid, Load, Refusal
 from dibs_shared.errors import DibsError
 from dibs_shared.units import parse_duration
 
 log = logging.getLogger(__name__)
 
 SOLVER_SECONDS = 120
-_SETTLING_SECONDS = 15
+_SETTLING_SECONDS, _LOOK_AGAIN_SECONDS = 15, 30
 FETCH_SECONDS, STALE_SECONDS = 1800, 6 * 3600
+_NOT_ASKED = Refusal("It has not been asked yet.")
 RunTask = Callable[[Callable[[Problem], Answer], Problem], Awaitable[Answer]]
 
 
@@ -45,6 +45,9 @@ class Dispatcher(Planning):
         self.fetch_failures: dict[str, str] = {}
         self._asked: dict[str, tuple[Grid, float]] = {}
         self._changed: set[int] = set()  # By their users, since this plan was begun.
+        self._empty: set[str] = set()  # Clusters with no node up.
+        self._look_again: asyncio.TimerHandle | None = None
+        self._awaits_answers = False
         self._is_due = asyncio.Event()
         self._is_settled = asyncio.Event()
         coordinator.planning = self
@@ -66,12 +69,14 @@ class Dispatcher(Planning):
                 remote.is_due.set()
 
     def on_commit(self, effects: Effects) -> None:
-        book = self._coordinator.book
-        if effects.policy or any(
-            book.unfinished[id].phase == "planned" or effects.jobs[id].ended_at
-            for id in effects.jobs.keys() & book.unfinished.keys()
-        ):
+        records = self._coordinator.book.unfinished
+        touched = [records[id] for id in effects.jobs.keys() & records.keys()] if records else []
+        for name in self.remotes.keys() & {one.cluster or "" for one in touched if one.phase == "away"}:
+            self.remotes[name].is_due.set()
+        if effects.policy or any(one.phase == "planned" or effects.jobs[one.job].ended_at for one in touched):
             self.replan()
+        elif records and (effects.slots or effects.nodes) and not self._look_again:  # There may be more room, or less.
+            self._look_again = asyncio.get_running_loop().call_later(_LOOK_AGAIN_SECONDS, self.replan)
 
     def load_of(self, name: str) -> Load | None:
         if name != LOCAL:
@@ -131,13 +136,16 @@ class Dispatcher(Planning):
     async def run(self) -> None:
         while True:
             self._is_due.clear()
+            if self._look_again:
+                self._look_again.cancel()
+                self._look_again = None
             began = time.monotonic()
             with suppress(DibsError):  # The store is failing, which has been logged.
                 self.follow_clusters()
                 self._act()
                 await self._plan()
                 self._act()
-            if not (self._is_due.is_set() or any(remote.is_asking for remote in self.remotes.values())):
+            if not (self._is_due.is_set() or self._awaits_answers):
                 self._is_settled.set()
             # Planning may take a part of the time, however fast jobs come.
             await asyncio.sleep(min(PERIOD_SECONDS / 10, time.monotonic() - began))
@@ -149,7 +157,7 @@ class Dispatcher(Planning):
 
     async def _plan(self) -> None:
         coordinator, now = self._coordinator, time.time()
-        cluster = coordinator.present()
+        cluster, self._awaits_answers = coordinator.present(), False
         self._close_the_ended()
         if not (coordinator.book.unfinished or any(one.has_source for one in coordinator.book.clusters.values())):
             self.steps = {}
@@ -206,9 +214,10 @@ class Dispatcher(Planning):
 
     def _wishes(self, sites: list[Site], margin: float, now: float) -> list[Wish]:
         coordinator, cluster, wishes = self._coordinator, self._coordinator.cluster, []
-        loads, due = (
-            {site.name: site.load for site in sites},
-            reading.due_times(cluster, coordinator.book.unfinished, margin),
+        loads = {site.name: site.load for site in sites}
+        self._empty = {name for name, load in loads.items() if not any(load.capacity)}
+        due = deadlines.due_times(
+            cluster, coordinator.book.unfinished, margin, lambda one: loads[LOCAL] if one.may_use(LOCAL) else None
         )
         for id, record in list(coordinator.book.unfinished.items()):
             job = cluster.jobs[id]
@@ -231,36 +240,38 @@ class Dispatcher(Planning):
                 loads[record.cluster].flexible.append(
                     (on_its_way.limit, (cpus * on_its_way.least, mem * on_its_way.least, gpus * on_its_way.least))
                 )
-            elif is_ready and (names := self._usable(record, loads)):
+            elif is_ready and (names := self._usable(record)):
                 wishes.append(wish(names))
         return wishes
 
-    def refusals(self, record: Flexible) -> dict[str, str | None]:
-        """For each cluster that its user allows: why it cannot go there, empty if it can, or None if not yet known."""
-        user, found = self._coordinator.cluster.jobs[record.job].ask.user, dict[str, str | None]()
+    def answers(self, record: Flexible) -> dict[str, Refusal | None]:
+        user, found = self._coordinator.cluster.jobs[record.job].ask.user, dict[str, Refusal | None]()
         for name, known in self._coordinator.book.clusters.items():
+            remote = self.remotes.get(name)
             if name in record.refusals and record.cluster is None:
-                found[name] = record.refusals[name]
-            elif record.may_use(name) and known.user in (None, user):
-                trials = self.remotes[name].trials if name in self.remotes else {}
-                found[name] = "" if name == LOCAL or record.cluster else trials.get(record.job, (None, 0))[0]
+                found[name] = Refusal(record.refusals[name], is_final=True)
+            elif not (record.may_use(name) and known.carries(user)):
+                continue
+            elif name != LOCAL and not (remote and remote.load):
+                found[name] = Refusal("It is not answering.") if remote and remote.problem else _NOT_ASKED
+            elif record.may_leave and name in self._empty:
+                found[name] = Refusal("It has no nodes up.")
+            elif remote and record.may_leave:
+                found[name] = trial.refusal if (trial := remote.trial_of(record)) else _NOT_ASKED
+            else:
+                found[name] = None
         return found
 
-    def _usable(self, record: Flexible, loads: dict[str, Load]) -> list[str]:
-        refusals = self.refusals(record)
-        if all(refusals.values()):
-            why = (
-                " ".join(f"{name}: {refusal}" for name, refusal in refusals.items())
-                or "Its clusters have been removed."
-            )
-            end_elsewhere(
-                self._coordinator, record, State.FAILED, Failure(0, "start-failed", None, f"No cluster takes it. {why}")
-            )
-        elif all(
-            why is not None or (name in self.remotes and self.remotes[name].problem) for name, why in refusals.items()
-        ):
-            return [name for name, why in refusals.items() if why == "" and name in loads]
-        return []
+    def _usable(self, record: Flexible) -> list[str]:
+        answers = self.answers(record)
+        if record.phase == "planned" and all(refusal and refusal.is_final for refusal in answers.values()):
+            why = " ".join(f"{name}: {one.text}" for name, one in answers.items() if one) or "They have been removed."
+            failure = Failure(0, "start-failed", None, f"No cluster takes it. {why}")
+            end_elsewhere(self._coordinator, record, State.FAILED, failure)
+        if _NOT_ASKED in answers.values():
+            self._awaits_answers = True
+            return []
+        return [name for name, refusal in answers.items() if not refusal]
 
     def _save(self, record: Flexible) -> None:
         record.serial += record.is_elsewhere
@@ -285,8 +296,8 @@ class Dispatcher(Planning):
             if not (deed := record.follow(step, now, parse_duration(coordinator.cluster.policy.stop_cost))):
                 continue
             if deed == "release":
-                record.phase, record.serial, record.requeues = "here" if step.cluster == LOCAL else "handing", 0, 0
-                record.key = f"{coordinator.store.cluster_id}.{id}.{secrets.token_hex(8)}"
+                record.phase = "here" if step.cluster == LOCAL else "handing"
+                record.cluster_id = coordinator.book.clusters[step.cluster].id
             self._save(record)
             if record.phase == "here":
                 coordinator.apply(Suspended(id) if deed == "suspend" else Held(id, False))

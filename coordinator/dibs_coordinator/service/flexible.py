@@ -12,37 +12,36 @@ from dibs_coordinator.planner.model import Flexible
 from dibs_coordinator.planner.reading import amounts_of
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_shared.api import State
-from dibs_shared.carbon import ANY, LOCAL
+from dibs_shared.carbon import ANY, LOCAL, Load
 from dibs_shared.errors import Conflict, Denied, NeverFits, NotFound
 from dibs_shared.spec import JobSpec, deadline_of
 
 MAX_JOBS = 20_000  # The solver takes about a minute over these.
 
 
-def check(coordinator: Coordinator, job: Job, spec: JobSpec, refusal: str) -> Flexible:
-    """`refusal` is why this cluster cannot run it, if so. Writes the deadline into the spec as a moment."""
+def check(coordinator: Coordinator, job: Job, spec: JobSpec, refusal: str, loads: dict[str, Load | None]) -> Flexible:
+    """`refusal` is why this cluster cannot run it, if so. Writes the deadline into the spec as a moment.
+    `loads` keeps what has been read for earlier jobs of the request."""
     known, now = coordinator.book.clusters, time.time()
     for name in spec.cluster:
         if name not in (*known, ANY):
             raise NotFound(f"--cluster: there is no cluster {name!r}. `dibs cluster ls` lists them.")
-        if name in known and known[name].user not in (None, job.ask.user):
+        if name in known and not known[name].carries(job.ask.user):
             raise Denied(f"--cluster: {name} was added with a token of {known[name].user}, and takes only their jobs.")
     record = Flexible(job.id, deadline_of(spec, now), spec.cluster or [LOCAL], spec.suspendable, is_held=job.held)
-    record.refusals = {LOCAL: refusal} if refusal else {}
+    record.refusals = {LOCAL: refusal} if refusal and record.may_use(LOCAL) else {}
+    record.key = coordinator.book.new_key(job.id)
     each = amounts_of(job.ask.shape)
-    loads = {
-        name: coordinator.planning.load_of(name)
-        for name in known
-        if record.may_use(name) and known[name].user in (None, job.ask.user)
-    }
+    names = [name for name in known if record.may_use(name) and known[name].carries(job.ask.user)]
+    loads |= {name: coordinator.planning.load_of(name) for name in names if name not in loads}
     fitting = [
         load
-        for load in loads.values()
+        for load in map(loads.get, names)
         if not (load and any(load.largest)) or all(map(float.__le__, each, load.largest))
     ]
     if not fitting:
         raise NeverFits(
-            refusal or f"No node of {', '.join(loads)} has the CPUs, memory and GPUs of one task. Ask for less."
+            refusal or f"No node of {', '.join(names)} has the CPUs, memory and GPUs of one task. Ask for less."
         )
     if record.deadline is not None:
         deadlines.check(job, record.deadline, fitting, now)
@@ -60,7 +59,7 @@ def changed(coordinator: Coordinator, record: Flexible) -> None:
 def cancel(coordinator: Coordinator, job: int, position: int | None) -> bool:
     """Returns whether that is done. A job elsewhere ends here only once it has ended there."""
     record = coordinator.book.unfinished.get(job)
-    if record is None or not record.is_elsewhere:
+    if record is None or not record.is_elsewhere or coordinator.job(job).unmet:
         return False
     record.is_cancelled |= position is None
     record.cancelled_tasks += [] if position is None else [position]
@@ -84,6 +83,8 @@ def set_held(coordinator: Coordinator, job: Job, held: bool, by_id: bool) -> boo
     """Returns whether that changed anything. To release by id what only the planner holds is to start it now."""
     record = coordinator.book.unfinished[job.id]
     is_waiting = record.phase == "planned" or record.is_suspended
+    if held and by_id and record.there and not (is_waiting or record.there.counts["pending"] or record.is_held):
+        raise Conflict(f"Only waiting work can be held, and job {job.id} is already running; `dibs cancel` stops it.")
     if job.restored and not held:
         coordinator.apply(Held(job.id, True))
     elif record.is_held == held:

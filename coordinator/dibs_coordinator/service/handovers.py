@@ -1,4 +1,4 @@
-"""Jobs that a hub hands to this cluster. Each key makes one job or one refusal, however often it comes."""
+"""Jobs that a hub hands to this cluster. Each key makes one job at most, however often it comes."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -8,17 +8,17 @@ from dibs_coordinator.service import operations
 from dibs_coordinator.service.access import Caller
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_shared import api
-from dibs_shared.carbon import Order
-from dibs_shared.errors import BadInput, Conflict, Denied
+from dibs_shared.carbon import Order, Refusal
+from dibs_shared.errors import BadInput, Conflict, Denied, DibsError, NeverFits
 from dibs_shared.services import check_user_name
 from dibs_shared.spec import JobSpec
 
 
 class Handover(NamedTuple):
     job: int | None
-    refusal: str = ""
-    serial: int = 0
+    serial: int = 0  # Of the last order that was obeyed or refused. A restore makes it negative: not known.
     requeues: int = 0
+    refusal: Refusal | None = None
 
 
 def _as(coordinator: Coordinator, caller: Caller, user: str) -> Caller:
@@ -36,46 +36,51 @@ def _as_ordinary(coordinator: Coordinator, spec: JobSpec) -> JobSpec:
     return spec
 
 
-def refusal_of(coordinator: Coordinator, caller: Caller, user: str, spec: JobSpec) -> str:
+def _refusal(error: DibsError) -> Refusal:
+    return Refusal(str(error), isinstance(error, NeverFits | Denied))
+
+
+def refusal_of(coordinator: Coordinator, caller: Caller, user: str, spec: JobSpec) -> Refusal | None:
     try:
-        if not coordinator.cluster.nodes.hosts:
-            raise BadInput("It has no nodes.")
         operations.admit(coordinator, _as(coordinator, caller, user), api.Submission([_as_ordinary(coordinator, spec)]))
     except (BadInput, Conflict, Denied) as error:
-        return str(error)
-    return ""
+        return _refusal(error)
+    return None
 
 
 def obey(coordinator: Coordinator, caller: Caller, order: Order) -> Handover | None:
     """None for a key that is not known here."""
     user, db = _as(coordinator, caller, order.user), coordinator.store.db
-    query = "SELECT job, refusal, serial, requeues FROM handovers WHERE user = ? AND key = ?"
+    query = "SELECT job, serial, requeues FROM handovers WHERE user = ? AND key = ?"
     row = db.execute(query, (order.user, order.key)).fetchone()
-    if row is None and order.spec is None:
-        return None
-    before = row and Handover(*row)
-    after = before or _take(coordinator, user, order)
-    if after.job is not None and order.serial > after.serial:
+    after = before = Handover(*row) if row else Handover(None, -1)
+    if before.job is None:
+        if order.spec is None:
+            return None
+        if order.serial <= before.serial:  # It may be a copy that was delayed, and the job elsewhere by now.
+            return before._replace(refusal=Refusal("It was refused before."))
+        after = _take(coordinator, user, order)
+    if after.job is not None and order.serial > max(0, after.serial):
         with suppress(Conflict):  # It is still being stopped. The order comes again.
             with suppress(BadInput):  # It has been erased, or its queue closed.
-                _follow(coordinator, user, order, after.job, order.requeues > after.requeues)
+                if order.cancelled or not (after.serial < 0 or coordinator.job(after.job).restored):
+                    _follow(coordinator, user, order, after.job, order.requeues > after.requeues and after.serial >= 0)
             after = after._replace(serial=order.serial, requeues=order.requeues)
     if after != before:
         with coordinator.changing():
-            db.execute("REPLACE INTO handovers VALUES (?, ?, ?, ?, ?, ?)", (order.user, order.key, *after))
+            db.execute("REPLACE INTO handovers VALUES (?, ?, ?, ?, ?)", (order.user, order.key, *after[:3]))
     return after
 
 
 def _take(coordinator: Coordinator, user: Caller, order: Order) -> Handover:
-    """A refusal is recorded too, so that a copy of the request that was delayed cannot make the job after all."""
     assert order.spec
-    if order.cancelled:
-        return Handover(None, "It was cancelled before it arrived.")
     try:
+        if order.cancelled:
+            raise Conflict("It was cancelled before it arrived.")
         submission = api.Submission([_as_ordinary(coordinator, order.spec)], order.environment)
-        return Handover(operations.submit(coordinator, user, submission)[0])
+        return Handover(operations.submit(coordinator, user, submission)[0], requeues=order.requeues)
     except (BadInput, Conflict, Denied) as error:
-        return Handover(None, str(error))
+        return Handover(None, order.serial, refusal=_refusal(error))
 
 
 def _follow(coordinator: Coordinator, user: Caller, order: Order, job: int, requeue: bool) -> None:

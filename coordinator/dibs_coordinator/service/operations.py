@@ -19,6 +19,7 @@ from dibs_coordinator.service import administration, flexible, strays
 from dibs_coordinator.service.access import Caller
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_shared import api
+from dibs_shared.carbon import Load
 from dibs_shared.errors import BadInput, Conflict, Denied, NeverFits, NotFound, TooLarge
 from dibs_shared.options import flag_of
 from dibs_shared.spec import CHANGEABLE, OPTIONS, JobSpec, check_spec, check_variables
@@ -92,7 +93,11 @@ class Admitted(NamedTuple):
 
 
 def _admit_flexible(
-    coordinator: Coordinator, admit_by: Callable[[Admitter], Job], admitter: Admitter, spec: JobSpec
+    coordinator: Coordinator,
+    admit_by: Callable[[Admitter], Job],
+    admitter: Admitter,
+    spec: JobSpec,
+    loads: dict[str, Load | None],
 ) -> tuple[Job, Flexible]:
     """It is held, until the planner releases it."""
     try:
@@ -101,7 +106,7 @@ def _admit_flexible(
         if not spec.may_leave:
             raise
         job, refusal = admit_by(Admitter(coordinator.cluster, must_fit=False)), str(error)
-    record, job.held = flexible.check(coordinator, job, spec, refusal), True
+    record, job.held = flexible.check(coordinator, job, spec, refusal, loads), True
     return job, record
 
 
@@ -110,7 +115,7 @@ def admit(coordinator: Coordinator, caller: Caller, request: api.Submission) -> 
         raise Denied("This cluster runs no jobs as root. Submit as an ordinary user, or set allow_root.")
     _check_room_for_jobs(coordinator, caller.name, len(request.jobs))
     check_variables(request.environment)
-    admitter, now = Admitter(coordinator.cluster), time.time()
+    admitter, now, loads = Admitter(coordinator.cluster), time.time(), dict[str, Load | None]()
     jobs, lines, outcomes, records = admitted = Admitted([], {}, {}, [])
     for id, spec in enumerate(request.jobs, coordinator.store.next_job_id()):
         check_spec(spec)
@@ -118,7 +123,7 @@ def admit(coordinator: Coordinator, caller: Caller, request: api.Submission) -> 
             lines[id], spec.array, spec.each = spec.each, f"1-{len(spec.each)}", None
         if spec.is_flexible:
             admit_by = methodcaller("admit", id, spec, caller.name, caller.is_admin, now)
-            job, record = _admit_flexible(coordinator, admit_by, admitter, spec)
+            job, record = _admit_flexible(coordinator, admit_by, admitter, spec, loads)
             records.append(record)
         else:
             job = admitter.admit(id, spec, caller.name, caller.is_admin, now)
@@ -164,6 +169,7 @@ def update(coordinator: Coordinator, caller: Caller, request: api.Update) -> lis
         Admitter(coordinator.cluster),
         list[tuple[Job, JobSpec, Flexible | None]](),
     )
+    loads: dict[str, Load | None] = {}
     for job, position in _select(coordinator, caller, request):
         if position is not None:
             raise BadInput(f"Only whole jobs can be changed. Name the job: {job.id}.")
@@ -188,8 +194,10 @@ def update(coordinator: Coordinator, caller: Caller, request: api.Update) -> lis
         admit_by = methodcaller("admit", job.id, spec, job.ask.user, caller.is_admin, job.submitted_at, job.ask.queue)
         is_untouched = job.unfinished == job.size and job.started_at is None and job.id not in cluster.leases_of
         if (before or spec.is_flexible) and is_untouched:
-            new, record = _admit_flexible(coordinator, admit_by, admitter, spec)
+            new, record = _admit_flexible(coordinator, admit_by, admitter, spec, loads)
             record.is_held = before.is_held if before and flexible.is_planners(coordinator, job) else job.held
+            if before:
+                record.key, record.serial = before.key, before.serial
             updated.append((new, spec, record))
         elif changes.keys() & {"deadline", "suspendable", "cluster"}:
             raise Conflict(f"Job {job.id} has started, so it is too late to plan it afresh.")
@@ -201,7 +209,8 @@ def update(coordinator: Coordinator, caller: Caller, request: api.Update) -> lis
             coordinator.store.replace_spec(job.id, msgpack.encode(spec))
             coordinator.on_update(job.id)
             if planned:
-                coordinator.apply(Held(job.id, True))
+                if not cluster.jobs[job.id].held:  # Holding it anew would end a restore's doubt.
+                    coordinator.apply(Held(job.id, True))
                 flexible.changed(coordinator, planned)
     return [job.id for job, *_ in updated]
 
@@ -302,7 +311,7 @@ def _set_held(coordinator: Coordinator, caller: Caller, request: api.Selection, 
             why = "is already running; `dibs cancel` stops it" if job.unfinished else "has already ended"
             raise Conflict(f"Only waiting work can be held, and job {job.id} {why}.")
     if not held:
-        strays.refuse_if_running(coordinator, ids)
+        strays.refuse_if_running(coordinator, ids + [job.id for job in planners])
     for id in ids:
         coordinator.apply(Held(id, held))
     return ids + [job.id for job in planners if flexible.set_held(coordinator, job, held, by_id=bool(request.ids))]
@@ -361,14 +370,12 @@ def _requeue(coordinator: Coordinator, job: Job, ranges: list[range], only_faile
         changed = _requeue_here(coordinator, job, ranges, only_failed)
         if not (changed and has_ended):
             return changed
-    elif (
-        not ranges
-        or record.phase == "handing"
-        or (only_failed and not (record.there and record.there.counts["failed"]))
-    ):
+    elif ranges and job.failure and job.failure.reason == "dependency":  # Its last requeue has yet to be sent.
+        only_failed = record.only_failed
+    elif not ranges or not record.there or (only_failed and not record.there.counts["failed"]):
         return False
-    elif not job.unfinished:
-        if record.cluster not in coordinator.book.clusters:
+    if record.is_elsewhere and not job.unfinished:
+        if not coordinator.book.home_of(record):
             return False
         _requeue_here(coordinator, job, [range(job.size)], only_failed=False)
     flexible.requeued(coordinator, job, record, only_failed)

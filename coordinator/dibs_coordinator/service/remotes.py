@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import aiohttp
 from msgspec import DecodeError, msgpack, structs
@@ -13,18 +13,19 @@ from msgspec import DecodeError, msgpack, structs
 from dibs_coordinator.core.events import EndedElsewhere, Held
 from dibs_coordinator.core.model import Failure
 from dibs_coordinator.planner.model import Flexible
+from dibs_coordinator.service.book import Known
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.operations import spec_of
 from dibs_shared import VERSION, api
 from dibs_shared.api import State
-from dibs_shared.carbon import Load, Order, Orders, Receipt, Receipts
-from dibs_shared.errors import BY_NAME, DibsError, Unreachable
+from dibs_shared.carbon import Load, Order, Orders, Receipt, Receipts, Refusal
+from dibs_shared.errors import BY_NAME, Denied, DibsError, Unreachable
 from dibs_shared.spec import JobSpec
 from dibs_shared.tokens import parse_token
 
 log = logging.getLogger(__name__)
 _BUSY_SECONDS, _IDLE_SECONDS, _CONNECT_SECONDS = 0.5, 15, 10
-_TRIAL_KEPT_SECONDS = 1800
+_TRIAL_KEPT_SECONDS, _REFUSAL_KEPT_SECONDS = 1800, 2
 _MAX_TRIALS, _MAX_BYTES = 1000, 8 << 20
 Reply = TypeVar("Reply")
 
@@ -51,16 +52,33 @@ async def call(token: str, method: str, path: str, kind: type[Reply], body: obje
     raise BY_NAME.get(problem.error, DibsError)(problem.message)
 
 
+class Trial(NamedTuple):
+    """Whether the cluster would take a job."""
+
+    record: Flexible  # An update makes a new one.
+    refusal: Refusal | None
+    at: float
+
+    @property
+    def is_old(self) -> bool:
+        may_pass = self.refusal and not self.refusal.is_final
+        return time.time() > self.at + (_REFUSAL_KEPT_SECONDS if may_pass else _TRIAL_KEPT_SECONDS)
+
+
 class Remote:
     def __init__(self, coordinator: Coordinator, name: str, on_news: Callable[[], None]) -> None:
         self._coordinator, self.name, self._on_news = coordinator, name, on_news
         self.load: Load | None = None  # While it answers.
         self.problem = ""  # Empty, with no load, until it has been asked.
-        self.trials: dict[int, tuple[str, float]] = {}  # By job: why it would be refused, and when that was said.
+        self._trials: dict[int, Trial] = {}
         self.is_due = asyncio.Event()
-        self.is_asking = False  # About jobs that the plan waits for.
+        self._is_asking = False  # About jobs that the plan waits for.
         self._waiters: list[asyncio.Future[None]] = []
         self.task = asyncio.create_task(self._keep_in_step())
+
+    def trial_of(self, record: Flexible) -> Trial | None:
+        trial = self._trials.get(record.job)
+        return trial if trial and trial.record is record else None
 
     async def ask_now(self) -> None:
         self._waiters.append(done := asyncio.Future[None]())
@@ -79,9 +97,9 @@ class Remote:
             except Exception as error:
                 log.exception("Cluster %s could not be followed", self.name)
                 self.load, self.problem, is_busy = None, f"The hub hit a bug ({error!r}).", False
-            if before != (self.load is None and self.problem) or self.is_asking:
+            if before != (self.load is None and self.problem) or self._is_asking:
                 self._on_news()
-            self.is_asking = False
+            self._is_asking = False
             for waiter in waiters:
                 waiter.set_result(None)
             pause = _BUSY_SECONDS if is_busy else 6 * _BUSY_SECONDS if self.problem else _IDLE_SECONDS
@@ -96,57 +114,72 @@ class Remote:
             spec.array, spec.each = None, lines
         return spec
 
-    def _orders(self) -> tuple[Orders, dict[str, int]]:
-        coordinator, orders, jobs, size = self._coordinator, Orders(), {}, 0
-        self.trials = {id: one for id, one in self.trials.items() if id in coordinator.book.unfinished}
+    def _order(self, record: Flexible, user: str) -> Order:
+        order = Order(record.key, user, record.serial, held=record.is_held, suspended=record.is_suspended)
+        order.cancelled, order.cancelled_tasks = record.is_cancelled, record.cancelled_tasks
+        order.requeues, order.only_failed, order.is_movable = record.requeues, record.only_failed, record.is_movable
+        if record.phase == "handing":
+            variables = self._coordinator.store.environment(self._coordinator.store.spec(record.job)[1])
+            order.spec, order.environment = self._whole_spec(record.job), msgpack.decode(variables)
+        return order
+
+    def _orders(self, known: Known) -> tuple[Orders, dict[str, Flexible]]:
+        coordinator, orders, records, size = self._coordinator, Orders(), {}, 0
+        self._trials = {id: one for id, one in self._trials.items() if id in coordinator.book.unfinished}
         for id, record in coordinator.book.unfinished.items():
-            if not (job := coordinator.cluster.jobs.get(id)):
+            if not ((job := coordinator.cluster.jobs.get(id)) and known.carries(job.ask.user)):
                 continue
-            is_untried = self.trials.get(id, ("", 0))[1] < time.time() - _TRIAL_KEPT_SECONDS
-            if record.is_elsewhere and record.cluster == self.name and (record.phase == "away" or size < _MAX_BYTES):
-                order = Order(
-                    record.key, job.ask.user, record.serial, held=record.is_held, suspended=record.is_suspended
-                )
-                order.cancelled, order.cancelled_tasks = record.is_cancelled, record.cancelled_tasks
-                order.requeues, order.only_failed, order.is_movable = (
-                    record.requeues,
-                    record.only_failed,
-                    record.is_movable,
-                )
-                if record.phase == "handing":
-                    variables = coordinator.store.environment(coordinator.store.spec(id)[1])
-                    order.spec, order.environment = self._whole_spec(id), msgpack.decode(variables)
-                    size += len(msgpack.encode(order))
-                orders.orders.append(order)
-                jobs[record.key] = id
+            is_untried = not (trial := self.trial_of(record)) or trial.is_old
+            # A job that is requeued with its parent waits here for it.
+            is_there = record.is_elsewhere and record.cluster == self.name and not job.unmet
+            if is_there and (record.phase == "away" or size < _MAX_BYTES):
+                orders.orders.append(order := self._order(record, job.ask.user))
+                size += len(msgpack.encode(order)) if order.spec else 0
             elif record.may_leave and record.may_use(self.name) and is_untried and len(orders.trials) < _MAX_TRIALS:
-                # No more of it is shown than its fit depends on.
+                # No more of it is shown than its fit depends on. The empty order finds it, if this store is a backup.
                 orders.trials[id] = job.ask.user, structs.replace(spec_of(coordinator, id), command=["?"], env={})
-        return orders, jobs
+                orders.orders.append(Order(record.key, job.ask.user))
+            else:
+                continue
+            records[record.key] = record
+        return orders, records
 
     async def _exchange(self) -> bool:
         """Returns whether to ask again soon."""
         coordinator = self._coordinator
         coordinator.flush()  # No key leaves before the commit that records it.
-        known, (orders, jobs) = coordinator.book.clusters[self.name], self._orders()
-        self.is_asking = bool(orders.trials)
-        reply = await call(known.token, "POST", "/v1/handovers", Receipts, orders)
+        orders, records = self._orders(known := coordinator.book.clusters[self.name])
+        self._is_asking = bool(orders.trials)
+        try:
+            reply = await call(known.token, "POST", "/v1/handovers", Receipts, orders)
+        except Denied:  # The token may no longer be an admin's.
+            me = await call(known.token, "GET", "/v1/me", api.Me)
+            known.user = None if me.admin else me.user
+            raise
         if reply.cluster != known.id:
             raise Unreachable("Another cluster answers in its place. Remove it, and add it again.")
         self.load, self.problem = reply.load, ""
-        self.trials |= {id: (reply.refusals.get(id, ""), time.time()) for id in orders.trials}
-        for key, id in jobs.items():
-            record = coordinator.book.unfinished.get(id)
-            if record and record.key == key and record.is_elsewhere and key in reply.receipts:
-                self._note(record, reply.receipts[key])
-        return bool(jobs) or len(orders.trials) == _MAX_TRIALS
+        for key, asked in records.items():
+            record, receipt = coordinator.book.unfinished.get(asked.job), reply.receipts.get(key)
+            if not (record and receipt and record.key == key and record.job in coordinator.cluster.jobs):
+                continue
+            if asked.job in orders.trials:
+                self._trials[asked.job] = Trial(asked, reply.refusals.get(asked.job), time.time())
+                if not (receipt.job and record.may_leave):
+                    continue
+                record.phase, record.cluster, record.cluster_id = "handing", self.name, known.id
+            if record.is_elsewhere:
+                self._note(record, receipt)
+        return len(records) > len(orders.trials) or len(orders.trials) == _MAX_TRIALS
 
     def _note(self, record: Flexible, receipt: Receipt) -> None:
         coordinator, there, before = self._coordinator, receipt.job, msgpack.encode(record)
         job = coordinator.cluster.jobs[record.job]
         if receipt.refusal and record.phase == "handing":
-            record.phase, record.cluster, record.refusals[self.name] = "planned", None, receipt.refusal
-            record.cancelled_tasks = []
+            record.phase, record.cluster, record.cancelled_tasks = "planned", None, []
+            record.serial = max(record.serial, receipt.serial)
+            self._trials[record.job] = Trial(record, receipt.refusal, time.time())
+            record.refusals |= {self.name: receipt.refusal.text} if receipt.refusal.is_final else {}
             self._on_news()
             if record.is_cancelled:
                 return end_elsewhere(coordinator, record, State.CANCELLED)
@@ -178,6 +211,7 @@ def end_elsewhere(coordinator: Coordinator, record: Flexible, state: State, fail
     """For a job of which no other cluster has, or will have, a record."""
     with coordinator.changing():
         record.phase, record.cluster, record.there, record.is_cancelled = "planned", None, None, False
+        record.key = coordinator.book.new_key(record.job)
         coordinator.book.save(record)
         coordinator.apply(
             EndedElsewhere(record.job, state, {state: coordinator.cluster.jobs[record.job].size}, failure)

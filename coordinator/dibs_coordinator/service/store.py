@@ -60,7 +60,7 @@ MIGRATIONS = [
     CREATE TABLE clusters (name TEXT PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE intensity (cluster TEXT, at REAL, grams REAL, PRIMARY KEY (cluster, at)) WITHOUT ROWID;
     CREATE TABLE handovers (
-        user TEXT, key TEXT, job INTEGER, refusal TEXT, serial INTEGER, requeues INTEGER, PRIMARY KEY (user, key)
+        user TEXT, key TEXT, job INTEGER, serial INTEGER, requeues INTEGER, PRIMARY KEY (user, key)
     ) WITHOUT ROWID;
     """,
     """

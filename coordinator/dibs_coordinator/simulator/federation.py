@@ -10,8 +10,8 @@ from dibs_coordinator.core.model import Job
 from dibs_coordinator.planner import deadlines, footprint, reading, solving
 from dibs_coordinator.planner.experience import Experience
 from dibs_coordinator.planner.model import Flexible, Site, Step
-from dibs_coordinator.planner.planning import PERIOD_SECONDS, Planner
-from dibs_coordinator.planner.problem import DAY, HORIZON_SECONDS, SLOT_SECONDS
+from dibs_coordinator.planner.planning import Planner
+from dibs_coordinator.planner.problem import DAY, HORIZON_SECONDS, PERIOD_SECONDS, SLOT_SECONDS
 from dibs_coordinator.simulator.simulation import Simulation, Stretch
 from dibs_shared import carbon, link
 from dibs_shared.carbon import ANY, LOCAL, Load
@@ -109,9 +109,10 @@ class Federation(Simulation):
             if job.ask.time and job.succeeded:
                 self._experience.note_run(job.ask.user, runs, job.ask.time)
             del self._records[id], self._versions[id]
-        sites, due = (
-            list(map(self._site, self._clusters.values())),
-            reading.due_times(cluster, self._records, self._margin),
+        sites = list(map(self._site, self._clusters.values()))
+        loads = {site.name: site.load for site in sites}
+        due = deadlines.due_times(
+            cluster, self._records, self._margin, lambda one: loads[one.cluster or one.clusters[0]]
         )
         for site in sites:
             self._experience.note_load(site, now)
