@@ -36,6 +36,16 @@ def test_the_address_is_closed_to_all_but_the_tokens_bearer(web):
     }
 
 
+@pytest.mark.parametrize("head", ["Content-Length: {}\r\nContent-Length: 0", "Content-Length: {}", "Accept: a\r\n b"])
+def test_a_request_for_what_is_public_carries_no_other_inside_it(web, head):
+    inner = "POST /v1/queues/smuggled/create HTTP/1.1\r\nHost: dibs\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", int(web.url.rpartition(":")[2]))) as stranger:
+        stranger.sendall(
+            f"GET /healthz HTTP/1.1\r\nHost: localhost\r\n{head.format(len(inner))}\r\n\r\n{inner}".encode()
+        )
+        assert stranger.recv(12) == b"HTTP/1.1 400"
+
+
 @needs_root
 def test_what_the_browser_is_given_is_of_no_use_to_other_users(cluster, web, tmp_path):
     browser = tmp_path / "browser"

@@ -31,6 +31,7 @@ MAX_CONNECTIONS = 512
 _OWN_NAMES = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")  # A tunnel may end at any port.
 _PUBLIC = re.compile(r"/(\?.*)?|/static/[\w-]+\.\w+|/healthz|/v1/openapi\.json")
 _NOT_PASSED_ON = {"authorization", "connection", "cookie", "expect", "host", "transfer-encoding", "upgrade"}
+_FROM_STRANGERS = {"accept", "if-none-match"}
 _STRANGER_SECONDS, _PIECE_BYTES = 10, 1 << 16
 
 
@@ -65,8 +66,7 @@ class _Handler(BaseHTTPRequestHandler):
             if (self.command, self.path) == ("POST", "/sign-in"):
                 self._answer(200, {"token": self._redeem()})
             else:
-                self._check_token()
-                self._pass_back(self._ask_cluster())
+                self._pass_back(self._ask_cluster(self._check_token()))
         except DibsError as error:
             self._answer(error.http_status, Problem(type(error).__name__, str(error)))
 
@@ -96,33 +96,41 @@ class _Handler(BaseHTTPRequestHandler):
         scheme, _, given = self.headers.get("Authorization", "").partition(" ")
         return scheme.lower() == "bearer" and hmac.compare_digest(given.encode(), secret.encode())
 
-    def _check_token(self) -> None:
-        if self._bears(self.server.token):
+    def _check_token(self) -> bool:
+        """False for a stranger who asks for what is public."""
+        if is_user := self._bears(self.server.token):
             self.server.used_at = time.monotonic()
             self.connection.settimeout(PATIENCE_SECONDS)
         elif not (self.command == "GET" and _PUBLIC.fullmatch(self.path)):
             raise Unidentified("This needs the token that `dibs web --json` prints, as `Authorization: Bearer TOKEN`.")
+        return is_user
 
     def _redeem(self) -> str:
         if not (self._bears(ticket_for(self.server.token)) and _comes_from_own_user(self.connection)):
             raise Unidentified("That link is not for this browser. Open the one that `dibs web` printed.")
         return self.server.token
 
-    def _body(self) -> Iterator[bytes]:
-        left = int(self.headers.get("Content-Length", 0))
+    def _body(self, left: int) -> Iterator[bytes]:
         while left and (piece := self.rfile.read(min(left, _PIECE_BYTES))):
             left -= len(piece)
             yield piece
 
-    def _ask_cluster(self) -> HTTPResponse:
-        if "Transfer-Encoding" in self.headers or not self.headers.get("Content-Length", "0").isdecimal():
-            raise BadInput("Send the body with a Content-Length.")
+    def _ask_cluster(self, is_user: bool) -> HTTPResponse:
+        """Any byte that the coordinator took for the start of another request would be obeyed as the user's."""
+        length, *others = self.headers.get_all("Content-Length", ["0"])
+        if "Transfer-Encoding" in self.headers or others or not re.fullmatch("[0-9]{1,18}", length):
+            raise BadInput("Send the body with one Content-Length.")
+        if int(length) and self.command == "GET":
+            raise BadInput("A GET takes no body.")
+        if not all(map(str.isprintable, self.headers.values())):
+            raise BadInput("A header has a line break, or another control character.")
         if not re.fullmatch("/[!-~]*", self.path):
             raise BadInput("The path has characters that are not ASCII. Write them with %.")
         headers = {name: value for name, value in self.headers.items() if name.lower() not in _NOT_PASSED_ON}
+        headers = {name: value for name, value in headers.items() if is_user or name.lower() in _FROM_STRANGERS}
         if token := self.server.place.token:
             headers["Authorization"] = f"Bearer {token}"
-        body = self._body() if "Content-Length" in self.headers else None
+        body = self._body(int(length)) if int(length) else None
         try:
             # An idle connection has something to read only if the coordinator has hung up.
             if self._link is None or self._link.socket.fileno() < 0 or _is_readable(self._link.socket):
