@@ -70,8 +70,10 @@ def format_duration(seconds: float) -> str:
 
 
 def format_figure(figure: float) -> str:
-    """Three digits, or all that come before the point."""
-    return f"{figure:,.0f}" if figure >= 99.95 else f"{float(f'{figure:.3g}'):.9f}".rstrip("0").rstrip(".")
+    """Three digits, or all that come before the point; and no more than three after it."""
+    if 0 < figure < 0.001:
+        return "<0.001"
+    return f"{figure:,.0f}" if figure >= 99.95 else f"{float(f'{figure:.3g}'):.3f}".rstrip("0").rstrip(".")
 
 
 def count_of(count: float, noun: str) -> str:

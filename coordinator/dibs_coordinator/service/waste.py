@@ -13,17 +13,19 @@ from dibs_shared.usage import Waste
 
 _SHOWN = 3
 _LEAST_SHARE = 0.2  # Some slack is prudent.
+_LEAST_HOURS = 1 / 3600
 _WATTS = Power()
 _WORST = (
     "SELECT job, name, asked, used FROM worst_tasks WHERE (user, queue, kind) = (?, ?, ?) AND day BETWEEN ? AND ? "
     "ORDER BY weight DESC LIMIT 1"
 )
-_UNITS = {"cpus": "CPU-hours", "mem": "GiB-hours of memory", "gpus": "GPU-hours"}
+_UNITS = {"cpus": "CPU-{}", "mem": "GiB-{} of memory", "gpus": "GPU-{}"}
 Kind = Literal["cpus", "mem", "gpus", "failed"]
 
 
 def biggest(coordinator: Coordinator, shares: dict[tuple[Any, ...], Sums], since: date, until: date) -> list[Waste]:
     found = ((*one, user, queue, sums) for (_, user, queue), sums in shares.items() for one in _wastes(sums))
+    found = (one for one in found if one[2] >= _LEAST_HOURS)
     wastes = []
     for _, kind, hours, share, user, queue, sums in nlargest(_SHOWN, found, key=lambda one: one[0]):
         worst = coordinator.store.db.execute(_WORST, (user, queue, kind, str(since), str(until))).fetchone()
@@ -48,11 +50,16 @@ def _wastes(sums: Sums) -> Iterator[tuple[float, Kind, float, float]]:
         yield failed, "failed", sums.cpus_failed + sums.gpus_failed, failed / whole
 
 
+def _amount(resource: str, hours: float) -> str:
+    unit, per_hour = ("hours", 1) if hours >= 0.1 else ("seconds", 3600)
+    return f"{format_figure(hours * per_hour)} {_UNITS[resource].format(unit)}"
+
+
 def _summary(kind: Kind, hours: float, share: float, sums: Sums) -> str:
     if kind != "failed":
-        return f"left {format_figure(hours)} {_UNITS[kind]} unused: {share:.0%} of what they reserved"
+        return f"left {_amount(kind, hours)} unused: {share:.0%} of what they reserved"
     spent = {"cpus": sums.cpus_failed, "gpus": sums.gpus_failed}
-    amounts = " and ".join(f"{format_figure(amount)} {_UNITS[name]}" for name, amount in spent.items() if amount)
+    amounts = " and ".join(_amount(name, amount) for name, amount in spent.items() if amount)
     return f"spent {amounts} on tasks that failed: {share:.0%} of their use"
 
 
