@@ -121,9 +121,7 @@ def callers(shared_site):
 
 
 def test_the_table_has_every_route():
-    assert {(one.method, one.path) for one in routes(Mock(), Mock(), Mock(), Mock(), Mock())} == {
-        row[:2] for row in TABLE
-    }
+    assert {(one.method, one.path) for one in routes(*[Mock()] * 6)} == {row[:2] for row in TABLE}
 
 
 @pytest.mark.parametrize("method, path, body, allowed", TABLE, ids=[f"{row[0]} {row[1]}" for row in TABLE])

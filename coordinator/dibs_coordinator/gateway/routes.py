@@ -42,7 +42,7 @@ _SETTINGS = (
 
 
 def routes(
-    agents: Agents, entrance: Entrance, gateways: Gateways, dispatcher: Dispatcher, board: Board
+    agents: Agents, entrance: Entrance, gateways: Gateways, dispatcher: Dispatcher, board: Board, workers: Workers
 ) -> Iterator[Route]:
     coordinator = agents.coordinator
     show, change, streams = Queries(coordinator), Changes(coordinator, agents), Streams(coordinator, agents)
@@ -74,7 +74,7 @@ def routes(
     yield get("/v1/history", USER, show.history, "The ended jobs that ran, for a replay.")
     yield get("/v1/usage", USER, show.usage, "Hours, efficiency, carbon and waste.")
 
-    workers, dismiss = Workers(coordinator, agents), change.by(operations.dismiss, api.Selection)
+    dismiss = change.by(operations.dismiss, api.Selection)
     yield post("/v1/workers/send", USER, workers.send, "Send bytes to an Executor's workers.")
     yield post("/v1/workers/collect", USER, workers.collect, "Wait up to 30 s for workers' replies, or their ends.")
     yield post("/v1/workers/dismiss", USER, dismiss, "End the workers that have not started.")

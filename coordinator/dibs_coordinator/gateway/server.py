@@ -18,6 +18,7 @@ from dibs_coordinator.gateway.guard import Guard
 from dibs_coordinator.gateway.http import answer_errors
 from dibs_coordinator.gateway.routes import routes
 from dibs_coordinator.gateway.status.board import Board
+from dibs_coordinator.gateway.workers import Workers
 from dibs_coordinator.service import accounting, retention
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.dispatcher import Dispatcher, RunTask
@@ -41,8 +42,8 @@ async def serve(
     agents.own_host = lambda: split_address(entrance.door.address)[0] if entrance.door else "127.0.0.1"
     guard = Guard(coordinator, gateways.is_secret)
     dispatcher = Dispatcher(coordinator, run_task)
-    board = Board(agents, entrance, dispatcher)
-    app[openapi.ROUTES] = tuple(routes(agents, entrance, gateways, dispatcher, board))
+    board, workers = Board(agents, entrance, dispatcher), Workers(coordinator, agents)
+    app[openapi.ROUTES] = tuple(routes(agents, entrance, gateways, dispatcher, board, workers))
     for route in app[openapi.ROUTES]:
         app.router.add_route(route.method, route.path, guard.before(route))
     await entrance.open_if_wanted()
@@ -57,6 +58,7 @@ async def serve(
         dispatcher.run(),
         dispatcher.keep_forecasts(),
         board.recorder.run(),
+        workers.run(),
     )
 
 

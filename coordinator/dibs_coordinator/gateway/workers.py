@@ -2,24 +2,30 @@
 shepherds, so a restart here loses nothing."""
 
 import asyncio
+import math
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 
 from msgspec.structs import asdict
 
+from dibs_coordinator.core.events import Dismissed
 from dibs_coordinator.core.model import Attempt, Job, Span
 from dibs_coordinator.gateway.agents import Agents
 from dibs_coordinator.gateway.http import Call
 from dibs_coordinator.service.coordinator import Coordinator
+from dibs_coordinator.service.operations import spec_of
 from dibs_shared import link
 from dibs_shared.api import MAX_WAIT_SECONDS, State
-from dibs_shared.errors import NotFound, Unreachable
+from dibs_shared.errors import DibsError, NotFound, Unreachable
 from dibs_shared.workers import MAX_PARCEL_BYTES, Collected, Ending, Mark, Marks, News, Parcel, Parcels, Taken
 
 _SEND_SECONDS = 10
 _ASK_AGAIN_SECONDS = 1
 _BYTES_PER_COLLECTION = 32 << 20
+# An Executor that lives asks for news at least twice in this time.
+_FORSAKEN_SECONDS, _SWEEP_SECONDS = 2 * MAX_WAIT_SECONDS, 10
 
 
 class _Question:
@@ -53,12 +59,30 @@ class Workers:
     def __init__(self, coordinator: Coordinator, agents: Agents) -> None:
         self._coordinator, self._agents = coordinator, agents
         self._questions: dict[tuple[int, int, int], _Question] = {}
+        self._asked_at: dict[int, float] = {}  # By job.
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            with suppress(DibsError):  # It has been logged, and is tried again.
+                self.dismiss_forsaken(time.monotonic())
+
+    def dismiss_forsaken(self, now: float) -> None:
+        """Else each of a dead program's waiting workers would start in its turn, and hold its place for a while."""
+        cluster = self._coordinator.present()
+        self._asked_at = {id: self._asked_at.get(id, now) for id in cluster.leases_of.keys() & cluster.waiting.keys()}
+        for id in [id for id, at in self._asked_at.items() if now > at + _FORSAKEN_SECONDS]:
+            if not spec_of(self._coordinator, id).worker:
+                self._asked_at[id] = math.inf
+            elif id in cluster.waiting:
+                self._coordinator.apply(Dismissed(id))
 
     def _find(self, call: Call, marks: Sequence[Mark]) -> Iterator[tuple[Job, Span | None]]:
         """Each mark's job, and where its task is if that is unfinished."""
         cluster, jobs = self._coordinator.present(), {}
         for id in {mark.job for mark in marks}:
             call.caller.check_owns(job := self._coordinator.job(id))
+            self._asked_at[id] = time.monotonic()
             spans = {span.first: span for span in cluster.spans_of(id)}
             jobs[id] = job, spans, [span for span in spans.values() if span.size > 1]
         for mark in marks:
