@@ -1,6 +1,7 @@
 """`dibs.Executor` on a real cluster."""
 
 import concurrent.futures
+import ctypes
 import os
 import signal
 import subprocess
@@ -125,15 +126,33 @@ def test_a_slow_call_does_not_hold_up_those_sent_behind_it(executor):
         assert list(pool.map(call, range(400)))[50] == "let go"
 
 
-def test_a_call_that_was_expected_to_be_quick_can_be_stopped_for_those_behind_it(executor):
+@pytest.mark.parametrize("library", [ctypes.CDLL, ctypes.PyDLL], ids=["lock let go", "lock held"])
+def test_a_call_that_was_expected_to_be_quick_can_be_stopped_for_those_behind_it(executor, monkeypatch, library):
     def call(is_slow):
-        return hold_on("pid") if is_slow else "quick"
+        return note("pid", os.getpid()) or library(None).pause() if is_slow else "quick"
 
+    monkeypatch.setattr("dibs.executor.crew._LOCKED_SECONDS", 0.5)
     with executor(1) as pool:
         assert set(pool.map(call, [False] * 20)) == {"quick"}
         slow, behind = pool.submit(call, True), pool.submit(call, False)
         until(lambda: lines(Path("pid")))
         assert slow.cancel() and behind.result() == "quick"
+
+
+def test_a_map_that_fails_lets_running_calls_finish_and_starts_no_more(executor):
+    def call(number):
+        return 1 / number if number < 1 else note("finished", hold_on("held", "gate"))
+
+    with executor(1) as pool:
+        assert set(pool.map(call, [-1] * 20)) == {-1}  # So that calls are sent ahead.
+        results = pool.map(call, range(10))
+        until(lambda: lines(Path("held")))
+        with pytest.raises(ZeroDivisionError):
+            list(results)
+        until(lambda: len(pool._crew._roster.calls) <= 1)  # The worker has given back the others.
+        Path("gate").touch()
+    assert len(lines(Path("finished"))) == len(lines(Path("held"))) == 1
+    assert [job.state for job in executor.jobs()] == ["succeeded"]
 
 
 def test_cancelling_the_job_cancels_its_calls(executor, client):

@@ -28,22 +28,18 @@ class Function(NamedTuple):
 class Call(Future[Any]):
     """Its base stays pending until it is done, since a call that runs can still be cancelled."""
 
-    def __init__(self, function: Function, arguments: bytes, on_cancel: Callable[["Call"], None]) -> None:
+    def __init__(self, function: Function, arguments: bytes, on_done: Callable[[Any], None]) -> None:
         super().__init__()
         self.number, self.function, self.arguments = next(_numbers), function, arguments
-        self._on_cancel = on_cancel
+        self.add_done_callback(on_done)  # Ahead of the user's callbacks, which may take long.
         self.is_sent = self.is_withdrawn = False
+        self.is_unwanted = False  # It may finish where it is, but is sent nowhere else.
         self.failures = 0
         self.seconds = 0.0  # As expected when it was sent.
         self.size = 0  # Of what was sent for it.
 
     def running(self) -> bool:
         return self.is_sent and not self.done()
-
-    def cancel(self) -> bool:
-        if is_cancelled := super().cancel():
-            self._on_cancel(self)
-        return is_cancelled
 
     def fail(self, error: BaseException) -> None:
         self._forget()

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 
@@ -25,6 +25,8 @@ log = logging.getLogger("dibs")
 _TICK_SECONDS = 0.1
 _RETRY_SECONDS = 1
 _LEAVING_SECONDS = 10
+# A worker that has not given back the calls behind a slow one by then cannot: that one holds the interpreter's lock.
+_LOCKED_SECONDS = 3
 _BYTES_PER_REQUEST = 4 << 20
 # Each request names every worker, so a large crew is heard less often.
 _LARGE_CREW, _PAUSE_SECONDS_PER_WORKER = 100, 2e-5
@@ -54,22 +56,29 @@ class Crew:
             self._changed.notify()
 
     def withdraw(self, call: Call) -> None:
-        with self._changed:
-            if not call.is_withdrawn:
+        """For each call that is done."""
+        if call.cancelled():
+            with self._changed:
                 call.is_withdrawn = True
                 self._roster.waiting.pop(call.number, None)
                 call.set_running_or_notify_cancel()
                 self._changed.notify()
 
-    def close(self, cancel_waiting: bool = False, cancel_running: bool = False) -> None:
+    def cancel(self, calls: Collection[Call], even_running: bool) -> None:
+        """All leave the line at once, so that none takes the place of another."""
         with self._changed:
-            self._is_closed, roster = True, self._roster
-            doomed = roster.calls if cancel_running else list(roster.waiting.values()) * cancel_waiting
-            if doomed:
-                roster.waiting.clear()
-            self._changed.notify()
+            for call in calls:
+                call.is_unwanted = True
+            doomed = [call for call in calls if self._roster.waiting.pop(call.number, None) or even_running]
         for call in doomed:
             call.cancel()
+
+    def close(self) -> list[Call]:
+        """Returns the calls that are not done."""
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify()
+            return self._roster.calls
 
     def join(self) -> None:
         """A future's callback that calls this would wait for itself."""
@@ -99,7 +108,7 @@ class Crew:
         workers = list(roster.workers.values())
         if due := [one for one in workers if one.outbox and now >= one.send_at]:
             steps.append(partial(self._send, due))
-        if needless := [one for one in workers if _runs_only_cancelled(one, now)]:
+        if needless := [one for one in workers if _runs_cancelled(one, now)]:
             steps.append(partial(self._stop, needless))
         if not is_closing or roster.waiting or not all(one.is_going for one in workers):
             self._busy_at = now
@@ -249,7 +258,9 @@ class Crew:
             time.sleep(_PAUSE_SECONDS_PER_WORKER * len(marks))
 
 
-def _runs_only_cancelled(worker: Worker, now: float) -> bool:
+def _runs_cancelled(worker: Worker, now: float) -> bool:
     """A quick call is left to finish, which is cheaper than another worker."""
-    is_slow = bool(worker.calls) and worker.phase != "stopping" and now > worker.active_at + frames.SLOW_SECONDS
-    return is_slow and all(call.is_withdrawn for call in worker.calls.values())
+    calls, silence = worker.calls.values(), now - worker.active_at
+    if worker.phase == "stopping" or silence < frames.SLOW_SECONDS or not (calls and next(iter(calls)).is_withdrawn):
+        return False
+    return silence > _LOCKED_SECONDS or all(call.is_withdrawn for call in calls)

@@ -86,7 +86,7 @@ class Executor(concurrent.futures.Executor):
         chunksize: int = 1,
         buffersize: int | None = None,
     ) -> Iterator[Result]:
-        """The function is sent once to each worker. If the results are not read to the end, the rest is cancelled.
+        """The function is sent once to each worker. Once results are no longer read, waiting calls are cancelled.
 
         `chunksize` items make one call. With `buffersize`, only that many calls are made ahead of the reader.
         """
@@ -111,16 +111,18 @@ class Executor(concurrent.futures.Executor):
                     if buffersize:
                         extend(1)
                     yield from result if chunksize > 1 else (result,)
-            finally:
-                for call in reversed(ahead):
-                    call.cancel()
+            except BaseException as error:
+                self._crew.cancel(ahead, even_running=isinstance(error, KeyboardInterrupt))
+                raise
 
         extend(buffersize)
         return results()
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """`cancel_futures` cancels the calls that no worker has yet. Ctrl-C during the wait stops all."""
-        self._crew.close(cancel_waiting=cancel_futures)
+        unfinished = self._crew.close()
+        if cancel_futures:
+            self._crew.cancel(unfinished, even_running=False)
         try:
             if wait:
                 self._crew.join()
@@ -129,7 +131,7 @@ class Executor(concurrent.futures.Executor):
             raise
 
     def _stop(self) -> None:
-        self._crew.close(cancel_running=True)
+        self._crew.cancel(self._crew.close(), even_running=True)
         self._crew.join()
 
     def __exit__(

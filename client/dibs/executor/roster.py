@@ -86,7 +86,9 @@ class Roster:
 
     def _put_back(self, calls: list[Call]) -> None:
         for call in reversed(calls):
-            if not call.is_withdrawn:
+            if call.is_unwanted:
+                self.outcomes.append(call.cancel)
+            elif not call.is_withdrawn:
                 call.is_sent, self.waiting[call.number] = False, call
                 self.waiting.move_to_end(call.number, last=False)
 
@@ -137,7 +139,7 @@ class Roster:
 
     def _may_retry(self, call: Call) -> bool:
         call.failures += 1
-        return call.failures <= self._retries
+        return call.failures <= self._retries and not call.is_unwanted
 
     def _bury(self, worker: Worker, ending: Ending) -> None:
         del self.workers[worker.job, worker.position]
