@@ -156,7 +156,7 @@ function finalUse(job) {
   const cpus = Math.max(...ended.map((one) => one.cpu_seconds / (one.ended_at - one.started_at)));
   const mem = Math.max(...ended.map((one) => one.peak_mem ?? 0));
   const draw = (resource, used, label) => {
-    const [requested, total] = [job[resource], Math.max(job[resource], used)];
+    const [requested, total] = [job[resource], job[resource] && Math.max(job[resource], used)];
     return gauge(
       resource,
       { total, requested, used },
