@@ -17,7 +17,7 @@ class Menu:
         self.jobs, self._problem, edges = jobs, problem, problem.edges
         starts, self.lengths = edges[:-1], np.diff(edges)
         self._slots = np.arange(len(starts))
-        self._rates = (problem.grams_per_kwh + 1) * (1 + _DOUBT_PER_HOUR * starts / 3600) / 3600
+        self._rates = (problem.grams_per_kwh + problem.risks + 1) * (1 + _DOUBT_PER_HOUR * starts / 3600) / 3600
         ends = starts + jobs.seconds[:, None]
         # Of a job's demand, by slot: short ones follow one another, though each must fit in the room that there is.
         self.weights = np.minimum(1, jobs.seconds[:, None] / self.lengths.clip(PERIOD_SECONDS, SLOT_SECONDS))

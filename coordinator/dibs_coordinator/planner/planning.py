@@ -15,6 +15,7 @@ from dibs_coordinator.planner.steps import steps_of
 
 # Part of the time that a job has to spare is added to the margin, and more where ordinary work may be in its way.
 _SPARE_KEPT, _SPARE_KEPT_IF_BUSY = 0.03, 0.5
+_RISK_PER_DAY = 0.1  # Of the gap between two grids.
 _BACKLOG_SCALE_SECONDS = 7 * DAY  # So a day of backlog keeps 3.4 hours, and six hours keep 13 minutes.
 
 
@@ -71,7 +72,20 @@ class Planner:
             choices, _ = solving.for_earliest_finish(first, by_carbon=True)
             steps = steps_of(now, sites, eager, first, None)
             free = free - Menu(first, first.jobs).use(np.arange(len(eager)), choices)
-        return Draft(now, sites, steps, patient, first._replace(free=free, jobs=jobs.take(slice(len(eager), None))))
+        rest = first._replace(free=free, jobs=jobs.take(slice(len(eager), None)))
+        return Draft(now, sites, steps, patient, rest._replace(risks=self._risks(rest)))
+
+    def _risks(self, problem: Problem) -> Floats:
+        """Work that is put off on a busy, clean cluster may push a surprise onto the next dirtier one."""
+        starts, jobs = problem.edges[:-1], problem.jobs
+        means = problem.grams_per_kwh[:, starts < DAY].mean(axis=1)
+        gaps = np.array([min(means[means > own], default=own) - own for own in means])
+        capacities = np.array([site.load.capacity for site in self._sites.values()])
+        may_move = np.count_nonzero(jobs.kilowatts, axis=1) > 1
+        work = (jobs.seconds * may_move) @ jobs.demand / DAY
+        busy = np.minimum(1, work / np.where(capacities > 0, capacities, np.inf)).max(axis=1)
+        risks: Floats = np.outer(_RISK_PER_DAY * gaps * busy, np.minimum(1, starts / DAY))
+        return risks
 
     def _reserve(self, jobs: Jobs) -> Floats:
         """The more work has been put off, the less room there is for a surprise, so the earlier all is due."""

@@ -45,6 +45,7 @@ class Problem(NamedTuple):
     free: Floats  # By cluster, resource and slot.
     stop_seconds: float  # The work that each stop wastes.
     jobs: Jobs
+    risks: Floats | float = 0  # Grams for a kWh, by cluster and slot, that are counted on top.
 
 
 class Choices(NamedTuple):
