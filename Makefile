@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench bench-data faults soak constraints
+.PHONY: demo test test-live test-rest lint bench bench-data faults soak constraints
 
 $(VENV)/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -12,8 +12,15 @@ $(VENV)/ready: pyproject.toml constraints.txt
 demo: $(VENV)/ready
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh
 
+# The live tests mostly wait and the rest mostly compute, so they run side by side.
 test: $(VENV)/ready
-	$(BIN)/python -m pytest $(ARGS)
+	$(MAKE) --jobs 2 --keep-going --output-sync test-live test-rest
+
+test-live: $(VENV)/ready
+	$(BIN)/python -m pytest tests/live $(ARGS)
+
+test-rest: $(VENV)/ready
+	nice $(BIN)/python -m pytest --ignore tests/live $(ARGS)
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .

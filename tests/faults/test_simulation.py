@@ -1,5 +1,7 @@
 from collections import Counter
 
+import pytest
+
 from tests.faults import story
 
 
@@ -14,5 +16,6 @@ def test_every_task_ends_none_starts_twice_and_nothing_leaks():
     assert met.keys() >= {"restore", "reboot", "crash between commit and send", "rerun after a time-out", "starts"}
 
 
-def test_a_restored_gangs_rank_that_was_given_back_is_not_started_on_a_guess():
-    assert story.run(1471)["restore"]
+@pytest.mark.parametrize("seed", [1471, 8176, 8904], ids=["a rank given back", "used retries", "a requeue under way"])
+def test_a_restored_gang_is_not_started_again_for_what_the_lost_store_had_dealt_with(seed):
+    assert story.run(seed)["restore"]

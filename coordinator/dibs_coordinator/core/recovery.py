@@ -62,7 +62,11 @@ def _adopt(cluster: Cluster, row: int, stray: Stray) -> bool:
 
     slot = cluster.effects.slots[stray.slot] = Slot(stray.slot, host.record.name, job.ask, stray.limits)
     lease = Span(stray.lease, job.id, stray.position, stray.position + 1, max(span.attempt, stray.attempt))
-    lease.failures, lease.slot, lease.started_at = span.failures, slot.id, cluster.now - stray.seconds
+    # Why its earlier attempts ended is not known, so each counts as a retry.
+    lease.failures, lease.slot, lease.started_at = lease.attempt - 1, slot.id, cluster.now - stray.seconds
+    if gang := job.gang:
+        gang.failures = lease.failures
+        gang.stopping = None if gang.stopping == "requeue" else gang.stopping  # That has been done since.
     cluster.effects.spans[lease.id] = lease
     cluster.nodes.retake(row, job.ask.shape, slot.limits)
     cluster.queues.charge(job.ask, 1, cluster.now)
