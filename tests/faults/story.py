@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from dibs_coordinator.service import administration, backups, operations
+from dibs_coordinator.service import administration, backups, operations, requeueing
 from dibs_coordinator.service.access import Caller
 from dibs_shared import api
 from dibs_shared.errors import Conflict, StoreFailure
@@ -65,7 +65,7 @@ class Story:
         )
         if not (self.was_restored and verb in ("release", "requeue")):  # That would be the user's guess, not dibs's.
             self.requeues[id] += verb == "requeue"
-            self.ask(getattr(operations, verb), ADMIN, api.Requeue([id]))
+            self.ask(getattr(requeueing if verb == "requeue" else operations, verb), ADMIN, api.Requeue([id]))
 
     def back_up_or_restore(self):
         world = self.world

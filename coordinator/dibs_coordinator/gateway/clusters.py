@@ -1,4 +1,4 @@
-"""The routes about other clusters: registering them, the plan, and taking a hub's jobs."""
+"""The routes about other clusters: registering them, and the plan for them."""
 
 import time
 from itertools import pairwise
@@ -7,16 +7,13 @@ from msgspec import structs
 
 from dibs_coordinator.core.model import Failure
 from dibs_coordinator.gateway.http import Call
-from dibs_coordinator.gateway.views import Views
-from dibs_coordinator.planner import reading
 from dibs_coordinator.planner.problem import SLOT_SECONDS
-from dibs_coordinator.service import administration, forecasts, handovers, remotes
+from dibs_coordinator.service import administration, forecasts, remotes
 from dibs_coordinator.service.book import Known
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.dispatcher import Dispatcher
-from dibs_coordinator.service.operations import Target
 from dibs_shared import api, carbon
-from dibs_shared.carbon import ANY, LOCAL, ClusterChange, ClusterInfo, Load, PlanInfo, PlannedJob, Receipt
+from dibs_shared.carbon import ANY, LOCAL, ClusterChange, ClusterInfo, Load, PlanInfo, PlannedJob
 from dibs_shared.errors import BadInput, Conflict, NotFound
 from dibs_shared.moments import format_moment
 from dibs_shared.services import check_node_name
@@ -80,12 +77,11 @@ class Clusters:
                 coordinator.book.add_intensity(known.name, series)
             coordinator.book.save_cluster(known)
         await coordinator.committed()
-        self._dispatcher.fetch_failures.pop(known.name, None) if grid else None
         self._dispatcher.follow_clusters()
         if known.name in self._dispatcher.remotes:
             await self._dispatcher.remotes[known.name].ask_now()
-        if known.grid.zone and grid:
-            await self._dispatcher.fetch(known.name)
+        if grid:
+            await self._dispatcher.forecasts.refresh(known.name)
         self._dispatcher.replan()
         return self._info(known, time.time())
 
@@ -135,7 +131,7 @@ class Clusters:
         site, remote = self._dispatcher.site(known, now, load), self._dispatcher.remotes.get(known.name)
         forecast, load = None if site.is_stale else site.forecast, site.load
         notes = [remote.problem if remote else "", f"It takes only jobs of {known.user}." * bool(known.user)]
-        if failure := self._dispatcher.fetch_failures.get(known.name):
+        if failure := self._dispatcher.forecasts.failures.get(known.name):
             notes.append(f"{failure[0].upper()}{failure[1:]}.")
         if site.is_stale:
             why = (
@@ -204,28 +200,3 @@ class Clusters:
         ]
         jobs.sort(key=lambda job: (job.start_at, job.id))
         return PlanInfo(dispatcher.made_at, cluster.now // SLOT_SECONDS * SLOT_SECONDS, notes, clusters, jobs)
-
-    async def take_orders(self, call: Call, body: carbon.Orders) -> carbon.Receipts:
-        coordinator, orders = self._coordinator, body
-        coordinator.flush()
-        refusals = {id: handovers.refusal_of(coordinator, call.caller, *trial) for id, trial in orders.trials.items()}
-        done = [(order, handovers.obey(coordinator, call.caller, order)) for order in orders.orders]
-        await coordinator.committed()
-        views, receipts = Views(coordinator), {}
-        for order, handover in done:
-            receipt = receipts[order.key] = (
-                Receipt(handover.serial, handover.requeues, handover.refusal) if handover else Receipt()
-            )
-            if (
-                handover
-                and handover.job
-                and (job := coordinator.cluster.jobs.get(handover.job) or coordinator.history.job(handover.job))
-            ):
-                receipt.job, receipt.running_since = (
-                    views.info(Target(job)),
-                    reading.running_since(coordinator.cluster, job.id),
-                )
-                receipt.stretches = [] if job.unfinished else coordinator.history.stretches(job.id)
-        theirs = {handover.job: order.is_movable for order, handover in done if handover and handover.job}
-        load = reading.load_of(coordinator.cluster, theirs, {id for id, is_movable in theirs.items() if is_movable})
-        return carbon.Receipts(coordinator.store.cluster_id, load, receipts, refusals)

@@ -12,11 +12,12 @@ from dibs_coordinator.gateway.entrance import Entrance
 from dibs_coordinator.gateway.gateways import Gateways
 from dibs_coordinator.gateway.guard import Role, Route
 from dibs_coordinator.gateway.queries import Queries
+from dibs_coordinator.gateway.receipts import Desk
 from dibs_coordinator.gateway.status import assets
 from dibs_coordinator.gateway.status.board import Board
 from dibs_coordinator.gateway.streams import Streams
 from dibs_coordinator.gateway.workers import Workers
-from dibs_coordinator.service import administration, operations, tokens
+from dibs_coordinator.service import administration, operations, requeueing, tokens
 from dibs_coordinator.service.dispatcher import Dispatcher
 from dibs_shared import api
 from dibs_shared.carbon import CLUSTER_OPTIONS
@@ -60,7 +61,7 @@ def routes(
     yield post("/v1/jobs/cancel", USER, cancel, "Stop jobs or tasks.")
     yield post("/v1/jobs/hold", USER, hold, "Keep jobs' waiting tasks from starting.")
     yield post("/v1/jobs/release", USER, change.by(operations.release, api.Selection), "Let held jobs start.")
-    yield post("/v1/jobs/requeue", USER, change.by(operations.requeue, api.Requeue), "Run jobs or tasks again.")
+    yield post("/v1/jobs/requeue", USER, change.by(requeueing.requeue, api.Requeue), "Run jobs or tasks again.")
     yield post("/v1/jobs/dry-run", USER, show.dry_run, "Where and when jobs would start.")
     yield post("/v1/jobs/wait", USER, show.wait, "Wait up to 30 s for jobs to end.")
     yield get("/v1/jobs", USER, show.jobs, "List jobs.")
@@ -99,7 +100,7 @@ def routes(
     yield post("/v1/clusters/{name}/set", ADMIN, clusters.set, "Change a cluster's power or grid.", cluster_options)
     yield post("/v1/clusters/{name}/remove", ADMIN, clusters.remove, "Forget a cluster. Option: force.")
     yield get("/v1/plan", USER, clusters.plan, "The carbon-aware plan.")
-    yield post("/v1/handovers", USER, clusters.take_orders)
+    yield post("/v1/handovers", USER, Desk(coordinator).take_orders)
 
     yield get("/", ANYONE, assets.serve)
     yield get("/static/{name}", ANYONE, assets.serve)

@@ -56,7 +56,7 @@ async def serve(
         retention.keep_tidy(coordinator),
         accounting.keep_accounts(coordinator),
         dispatcher.run(),
-        dispatcher.keep_forecasts(),
+        dispatcher.forecasts.keep_fresh(),
         board.recorder.run(),
         workers.run(),
     )

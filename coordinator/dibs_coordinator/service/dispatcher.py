@@ -16,13 +16,13 @@ from dibs_coordinator.planner import deadlines, reading, solving
 from dibs_coordinator.planner.experience import Experience
 from dibs_coordinator.planner.model import Flexible, Site, Step, Wish
 from dibs_coordinator.planner.planning import Planner
-from dibs_coordinator.planner.problem import DAY, HORIZON_SECONDS, PERIOD_SECONDS, SLOT_SECONDS, Answer, Problem
-from dibs_coordinator.service import forecasts
+from dibs_coordinator.planner.problem import PERIOD_SECONDS, SLOT_SECONDS, Answer, Problem
 from dibs_coordinator.service.book import Known
 from dibs_coordinator.service.coordinator import Coordinator, Planning
+from dibs_coordinator.service.forecasts import Forecasts
 from dibs_coordinator.service.remotes import Remote, end_elsewhere
 from dibs_shared.api import State
-from dibs_shared.carbon import LOCAL, Grid, Load, Refusal
+from dibs_shared.carbon import LOCAL, Load, Refusal
 from dibs_shared.errors import DibsError
 from dibs_shared.units import parse_duration
 
@@ -30,7 +30,6 @@ log = logging.getLogger(__name__)
 
 SOLVER_SECONDS = 120
 _SETTLING_SECONDS, _LOOK_AGAIN_SECONDS = 15, 30
-FETCH_SECONDS, STALE_SECONDS = 1800, 6 * 3600
 _NOT_ASKED = Refusal("It has not been asked yet.")
 RunTask = Callable[[Callable[[Problem], Answer], Problem], Awaitable[Answer]]
 
@@ -42,8 +41,7 @@ class Dispatcher(Planning):
         super().__init__()
         self.made_at: float | None = None
         self.failure = ""  # Of the last plan.
-        self.fetch_failures: dict[str, str] = {}
-        self._asked: dict[str, tuple[Grid, float]] = {}
+        self.forecasts = Forecasts(coordinator, self.replan)
         self._changed: set[int] = set()  # By their users, since this plan was begun.
         self._empty: set[str] = set()  # Clusters with no node up.
         self._look_again: asyncio.TimerHandle | None = None
@@ -87,13 +85,7 @@ class Dispatcher(Planning):
         return reading.load_of(self._coordinator.cluster, records, movable)
 
     def site(self, known: Known, now: float, load: Load | None = None) -> Site:
-        forecast = (
-            self._coordinator.book.intensity(known.name, now - DAY, now + HORIZON_SECONDS + DAY)
-            if known.has_source
-            else None
-        )
-        is_old = bool(known.grid.zone) and known.fetched_at < now - STALE_SECONDS
-        is_stale = forecast is not None and (is_old or forecast.known_until(now) <= now)
+        forecast, is_stale = self.forecasts.of(known, now)
         return Site(known.name, known.power, load or self.load_of(known.name) or Load(), forecast, is_stale)
 
     def follow_clusters(self) -> None:
@@ -102,36 +94,6 @@ class Dispatcher(Planning):
             self.remotes.pop(name).task.cancel()
         for name in known.keys() - self.remotes.keys() - {LOCAL}:
             self.remotes[name] = Remote(self._coordinator, name, self.replan)
-
-    async def fetch(self, name: str) -> None:
-        coordinator, grid = self._coordinator, self._coordinator.book.clusters[name].grid
-        self._asked[name] = grid, time.time()
-        try:
-            series = await forecasts.fetch(grid, time.time())
-        except DibsError as error:
-            self.fetch_failures[name] = str(error)
-            log.warning("No forecast for cluster %s: %s", name, error)
-            return
-        if (known := coordinator.book.clusters.get(name)) and known.grid == grid:
-            self.fetch_failures.pop(name, None)
-            with coordinator.changing():
-                known.fetched_at = time.time()
-                coordinator.book.save_cluster(known)
-                coordinator.book.add_intensity(name, series)
-            self.replan()
-
-    async def keep_forecasts(self) -> None:
-        while True:
-            for name in list(self._coordinator.book.clusters):
-                known, asked_at = self._coordinator.book.clusters.get(name), self._asked.get(name, (None, 0))[1]
-                if (
-                    known
-                    and known.grid.zone
-                    and max(known.fetched_at + FETCH_SECONDS, asked_at + PERIOD_SECONDS) < time.time()
-                ):
-                    with suppress(DibsError):
-                        await self.fetch(name)
-            await asyncio.sleep(60)
 
     async def run(self) -> None:
         while True:

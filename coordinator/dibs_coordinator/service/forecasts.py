@@ -1,14 +1,23 @@
 """Asks the two forecast services, for the clusters that have been given a zone and for no others."""
 
+import asyncio
+import logging
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
 import aiohttp
 from msgspec import DecodeError, Struct, field, json
 
+from dibs_coordinator.planner.problem import DAY, HORIZON_SECONDS
+from dibs_coordinator.service.book import Known
+from dibs_coordinator.service.coordinator import Coordinator
 from dibs_shared.carbon import MAX_GRAMS_PER_KWH, Grid, Series
-from dibs_shared.errors import Unreachable
+from dibs_shared.errors import DibsError, Unreachable
 
+log = logging.getLogger(__name__)
+_FRESH_SECONDS, _RETRY_SECONDS, _STALE_SECONDS = 1800, 300, 6 * 3600
 _ELECTRICITY_MAPS, _BRITISH = "https://api.electricitymaps.com/v3", "https://api.carbonintensity.org.uk"
 _ANSWER_SECONDS, _MAX_BYTES = 30, 4 << 20
 
@@ -109,3 +118,47 @@ async def fetch(grid: Grid, now: float) -> Series:
     raise Unreachable(
         f"{service} answered {response.status}: {said}" + ". Check --api-key; forecasts need a paid plan" * needs_key
     )
+
+
+class Forecasts:
+    """Keeps them fresh in the store."""
+
+    def __init__(self, coordinator: Coordinator, on_news: Callable[[], None]) -> None:
+        self._coordinator, self._on_news = coordinator, on_news
+        self._asked_at: dict[str, float] = {}
+        self.failures: dict[str, str] = {}
+
+    def of(self, known: Known, now: float) -> tuple[Series | None, bool]:
+        """With whether it is stale."""
+        if not known.has_source:
+            return None, False
+        series = self._coordinator.book.intensity(known.name, now - DAY, now + HORIZON_SECONDS + DAY)
+        is_old = bool(known.grid.zone) and known.fetched_at < now - _STALE_SECONDS
+        return series, is_old or series.known_until(now) <= now
+
+    async def refresh(self, name: str) -> None:
+        coordinator, grid = self._coordinator, self._coordinator.book.clusters[name].grid
+        self._asked_at[name] = time.time()
+        try:
+            series = await fetch(grid, time.time()) if grid.zone else None
+        except DibsError as error:
+            self.failures[name] = str(error)
+            log.warning("No forecast for cluster %s: %s", name, error)
+            return
+        self.failures.pop(name, None)
+        if series and (known := coordinator.book.clusters.get(name)) and known.grid == grid:
+            with coordinator.changing():
+                known.fetched_at = time.time()
+                coordinator.book.save_cluster(known)
+                coordinator.book.add_intensity(name, series)
+            self._on_news()
+
+    async def keep_fresh(self) -> None:
+        while True:
+            for name in list(self._coordinator.book.clusters):
+                if (known := self._coordinator.book.clusters.get(name)) and known.grid.zone:
+                    due_at = max(known.fetched_at + _FRESH_SECONDS, self._asked_at.get(name, 0) + _RETRY_SECONDS)
+                    if due_at < time.time():
+                        with suppress(DibsError):  # The store is failing, which has been logged.
+                            await self.refresh(name)
+            await asyncio.sleep(60)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from dibs_coordinator.core.events import Cancelled, Held, Suspended
-from dibs_coordinator.service import operations
+from dibs_coordinator.service import operations, requeueing
 from dibs_coordinator.service.access import Caller
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_shared import api
@@ -85,7 +85,7 @@ def _take(coordinator: Coordinator, user: Caller, order: Order) -> Handover:
 
 def _follow(coordinator: Coordinator, user: Caller, order: Order, job: int, requeue: bool) -> None:
     if requeue:
-        operations.requeue(coordinator, user, api.Requeue([job], failed=order.only_failed))
+        requeueing.requeue(coordinator, user, api.Requeue([job], failed=order.only_failed))
     for position in order.cancelled_tasks if not coordinator.job(job).gang else ():
         coordinator.apply(Cancelled(job, position))
     if order.cancelled:

@@ -1,9 +1,7 @@
 """Users' requests, turned into events. Each is checked whole before any of it is applied."""
 
 import time
-from collections import Counter
 from collections.abc import Callable
-from heapq import heapify, heappop, heappush
 from operator import methodcaller
 from typing import NamedTuple
 
@@ -11,9 +9,8 @@ from msgspec import msgpack, structs
 
 from dibs_coordinator.core import why
 from dibs_coordinator.core.admission import Admitter
-from dibs_coordinator.core.events import Cancelled, Dismissed, Held, Paused, Requeued, Submitted, Updated
+from dibs_coordinator.core.events import Cancelled, Dismissed, Held, Paused, Submitted, Updated
 from dibs_coordinator.core.model import Ask, Job, Shape, Where
-from dibs_coordinator.core.queue_rules import open_queue
 from dibs_coordinator.planner.model import Flexible
 from dibs_coordinator.service import administration, flexible, strays
 from dibs_coordinator.service.access import Caller
@@ -57,7 +54,7 @@ def find(coordinator: Coordinator, name: int | str) -> Target:
     return Target(job, position)
 
 
-def _select(
+def select(
     coordinator: Coordinator, caller: Caller, selection: api.Selection, with_ended: bool = False
 ) -> list[Target]:
     coordinator.flush()
@@ -74,13 +71,13 @@ def _select(
     return targets
 
 
-def _check_room_for_jobs(coordinator: Coordinator, user: str, more: int) -> None:
+def check_room_for_jobs(coordinator: Coordinator, user: str, more: int) -> None:
     has, most = coordinator.cluster.jobs_by_user[user], coordinator.settings.max_jobs
     if most is not None and has + more > most:
         raise TooLarge(f"You have {count_of(has, 'unfinished job')}, and the limit is {most:,}. Wait, or use an array.")
 
 
-def _outcomes(coordinator: Coordinator, job: Job) -> dict[int, api.State]:
+def outcomes_for(coordinator: Coordinator, job: Job) -> dict[int, api.State]:
     parents = [coordinator.job(parent) for parent, _ in job.dependencies]
     return {parent.id: parent.outcome for parent in parents if parent.outcome}
 
@@ -113,7 +110,7 @@ def _admit_flexible(
 def admit(coordinator: Coordinator, caller: Caller, request: api.Submission) -> Admitted:
     if caller.name == "root" and not coordinator.access.allows_root:
         raise Denied("This cluster runs no jobs as root. Submit as an ordinary user, or set allow_root.")
-    _check_room_for_jobs(coordinator, caller.name, len(request.jobs))
+    check_room_for_jobs(coordinator, caller.name, len(request.jobs))
     check_variables(request.environment)
     admitter, now, loads = Admitter(coordinator.cluster), time.time(), dict[str, Load | None]()
     jobs, lines, outcomes, records = admitted = Admitted([], {}, {}, [])
@@ -130,7 +127,7 @@ def admit(coordinator: Coordinator, caller: Caller, request: api.Submission) -> 
         jobs.append(job)
         if job.dependencies:
             try:
-                outcomes.update(_outcomes(coordinator, job))
+                outcomes.update(outcomes_for(coordinator, job))
             except NotFound as error:
                 raise NotFound(f"--after: {error}") from None
     if names := {name for job in jobs for name, _ in job.ask.shape.volumes}:
@@ -170,7 +167,7 @@ def update(coordinator: Coordinator, caller: Caller, request: api.Update) -> lis
         list[tuple[Job, JobSpec, Flexible | None]](),
     )
     loads: dict[str, Load | None] = {}
-    for job, position in _select(coordinator, caller, request):
+    for job, position in select(coordinator, caller, request):
         if position is not None:
             raise BadInput(f"Only whole jobs can be changed. Name the job: {job.id}.")
         before = coordinator.book.unfinished.get(job.id)
@@ -228,7 +225,7 @@ def exec_in(coordinator: Coordinator, id: str, request: api.Exec) -> list[int]:
     spec = JobSpec(asked.command, cpus=0, grace="0s", name=f"exec-{id}", cwd=spec_of(coordinator, target.job.id).cwd)
     spec = structs.replace(spec, **{name: getattr(asked, name) for name in _EXEC_FIELDS})
     check_spec(spec)
-    _check_room_for_jobs(coordinator, slot.ask.user, 1)
+    check_room_for_jobs(coordinator, slot.ask.user, 1)
     if sum(one.limits.inside == slot.id for one in cluster.host_of(slot).slots.values()) >= _MAX_GUESTS:
         raise Conflict(f"{_MAX_GUESTS} commands are running inside job {id}, which is the limit. End some.")
     where = Where(tolerate=tuple(cluster.host_of(slot).record.settings.taints), node=slot.node)
@@ -253,7 +250,7 @@ def submit(coordinator: Coordinator, caller: Caller, request: api.Submission) ->
     return [job.id for job in jobs]
 
 
-def _refuse_lone_ranks(coordinator: Coordinator, verb: str, targets: list[Target]) -> list[Target]:
+def refuse_lone_ranks(coordinator: Coordinator, verb: str, targets: list[Target]) -> list[Target]:
     for job, position in targets:
         flexible.check_tasks_can_be_named(coordinator, job, position, verb)
         if job.gang and position is not None:
@@ -267,7 +264,7 @@ def cancel(coordinator: Coordinator, caller: Caller, request: api.Selection) -> 
         return unknown
     targets = [
         (job.id, position)
-        for job, position in _refuse_lone_ranks(coordinator, "cancel", _select(coordinator, caller, request))
+        for job, position in refuse_lone_ranks(coordinator, "cancel", select(coordinator, caller, request))
         if job.unfinished and (position is None or coordinator.cluster.span_at(job.id, position))
     ]
     # Children first, so that they end as cancelled and not as failed for want of their parent.
@@ -280,7 +277,7 @@ def cancel(coordinator: Coordinator, caller: Caller, request: api.Selection) -> 
 
 def dismiss(coordinator: Coordinator, caller: Caller, request: api.Selection) -> list[int]:
     """Ends the workers of an Executor that have yet to start."""
-    ids = [job.id for job, _ in _select(coordinator, caller, request) if job.id in coordinator.cluster.waiting]
+    ids = [job.id for job, _ in select(coordinator, caller, request) if job.id in coordinator.cluster.waiting]
     for id in ids:
         if not spec_of(coordinator, id).worker:
             raise Conflict(f"Job {id} is not an Executor's. `dibs cancel` ends it.")
@@ -299,7 +296,7 @@ def release(coordinator: Coordinator, caller: Caller, request: api.Selection) ->
 
 def _set_held(coordinator: Coordinator, caller: Caller, request: api.Selection, held: bool) -> list[int]:
     ids, planners = [], []
-    for job, position in _select(coordinator, caller, request):
+    for job, position in select(coordinator, caller, request):
         if position is not None:
             raise BadInput(f"Holds are on whole jobs, not on tasks. Name the job: {job.id}.")
         spans = coordinator.cluster.spans_of(job.id)
@@ -315,90 +312,6 @@ def _set_held(coordinator: Coordinator, caller: Caller, request: api.Selection, 
     for id in ids:
         coordinator.apply(Held(id, held))
     return ids + [job.id for job in planners if flexible.set_held(coordinator, job, held, by_id=bool(request.ids))]
-
-
-def requeue(coordinator: Coordinator, caller: Caller, request: api.Requeue) -> list[int]:
-    wanted: dict[int, list[Target]] = {}
-    for target in _refuse_lone_ranks(coordinator, "requeue", _select(coordinator, caller, request, with_ended=True)):
-        _outcomes(coordinator, target.job)  # A parent may have been erased.
-        if target.job.ask.shape.inside:
-            if request.ids:
-                raise Conflict(f"Job {target.job.id} ran inside another. Use `dibs exec` again.")
-            continue
-        if not target.job.unfinished:
-            open_queue(coordinator.cluster, target.job.ask.queue, target.job.ask.user)
-        elif target.job.cancelling or (target.job.gang and target.job.gang.stopping == "cancel"):
-            id = target.job.id
-            raise Conflict(f"Job {id} is still being stopped. Run `dibs wait {id}`, then requeue it.")
-        wanted.setdefault(target.job.id, []).append(target)
-
-    for user, count in Counter(job.ask.user for (job, _), *_ in wanted.values() if not job.unfinished).items():
-        _check_room_for_jobs(coordinator, user, count)
-
-    # A parent's id is below its child's, so going by id brings back every parent before its children.
-    due, seen, requeued = list(wanted), set(wanted), []
-    heapify(due)
-    with coordinator.changing():
-        while due:
-            if not (job := coordinator.cluster.jobs.get(id := heappop(due)) or coordinator.history.job(id)):
-                continue
-            if job.id in wanted:
-                changed = _requeue(coordinator, job, [one.positions for one in wanted[job.id]], request.failed)
-            else:
-                queue = coordinator.cluster.queues.by_name.get(job.ask.queue)
-                if (
-                    queue is None
-                    or queue.children
-                    or not all(coordinator.history.job(id) for id, _ in job.dependencies)
-                ):
-                    continue
-                orphaned = job.failure and job.failure.reason == "dependency" and not job.cancelling
-                changed = _requeue(coordinator, job, [range(job.size)] if orphaned else [], only_failed=True)
-            if changed:
-                requeued.append(job.id)
-                for child in set(coordinator.history.dependents(job.id)) - seen:
-                    seen.add(child)
-                    heappush(due, child)
-    return requeued
-
-
-def _requeue(coordinator: Coordinator, job: Job, ranges: list[range], only_failed: bool) -> bool:
-    if (record := coordinator.book.record(job.id)) is None:
-        return _requeue_here(coordinator, job, ranges, only_failed)
-    if not record.is_elsewhere:
-        has_ended = not job.unfinished
-        changed = _requeue_here(coordinator, job, ranges, only_failed)
-        if not (changed and has_ended):
-            return changed
-    elif ranges and job.failure and job.failure.reason == "dependency":  # Its last requeue has yet to be sent.
-        only_failed = record.only_failed
-    elif not ranges or not record.there or (only_failed and not record.there.counts["failed"]):
-        return False
-    if record.is_elsewhere and not job.unfinished:
-        if not coordinator.book.home_of(record):
-            return False
-        _requeue_here(coordinator, job, [range(job.size)], only_failed=False)
-    flexible.requeued(coordinator, job, record, only_failed)
-    return True
-
-
-def _requeue_here(coordinator: Coordinator, job: Job, ranges: list[range], only_failed: bool) -> bool:
-    if job.gang and ranges:  # A gang runs again whole, or not at all.
-        if only_failed and (job.unfinished or not job.failed):
-            return False
-        only_failed = False
-    finished = []
-    for positions in () if job.gang and job.unfinished else ranges:
-        reopened, job.failure = coordinator.history.reopen(job, positions, only_failed)
-        finished += reopened
-    running = [
-        lease.first
-        for lease in coordinator.cluster.running(job.id)
-        if not only_failed and any(lease.first in one for one in ranges)
-    ]
-    if finished or job.unfinished:
-        coordinator.apply(Requeued(job, finished, running, _outcomes(coordinator, job)))
-    return bool(finished or running)
 
 
 def shut_down(coordinator: Coordinator, caller: Caller, request: api.Shutdown) -> list[int]:
