@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from dibs_coordinator.service import administration, backups, operations, requeueing
+from dibs_coordinator.service import administration, backups, operations, requeueing, submitting
 from dibs_coordinator.service.access import Caller
 from dibs_shared import api
 from dibs_shared.errors import Conflict, StoreFailure
@@ -55,7 +55,7 @@ class Story:
         if self.acknowledged and self.chance.random() < 0.15:
             options[pick(["after", "after_any", "after_fail"])] = pick(list(self.acknowledged))
         spec = make_spec(options)
-        for id in self.ask(operations.submit, ADMIN._replace(name=pick("uv")), api.Submission([spec])) or ():
+        for id in self.ask(submitting.submit, ADMIN._replace(name=pick("uv")), api.Submission([spec])) or ():
             self.acknowledged[id] = spec
 
     def order(self):

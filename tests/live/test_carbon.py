@@ -18,7 +18,7 @@ import pytest
 
 import dibs
 from dibs_coordinator.gateway.clusters import Clusters
-from dibs_coordinator.service import operations
+from dibs_coordinator.service import submitting
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.dispatcher import Dispatcher
 from dibs_coordinator.service.store import Store
@@ -346,7 +346,7 @@ def test_when_the_solver_fails_jobs_run_and_the_plan_says_so(tmp_path):
         coordinator.book.clusters["local"].has_file = True
         coordinator.book.add_intensity("local", Series.of([(now, 500), (now + 3600, 1), (now + 7200, 1)]))
         spec = make_spec({"command": ["true"], "time": "1m", "deadline": "9h"})
-        [id] = operations.submit(
+        [id] = submitting.submit(
             coordinator, coordinator.access.user(coordinator.access.owner, None), Submission([spec])
         )
         planning = asyncio.create_task(dispatcher.run())

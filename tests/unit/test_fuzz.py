@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from dibs import configfile, jobfile
 from dibs_agent.journal import JournalReader
 from dibs_coordinator.gateway.agents import Agents, Session
-from dibs_coordinator.service import operations
+from dibs_coordinator.service import submitting
 from dibs_coordinator.service.access import Caller
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.store import Store
@@ -163,7 +163,7 @@ def test_what_agents_and_users_send_never_breaks_the_coordinator(monkeypatch, da
                 request = msgspec.msgpack.decode(
                     garbled({"jobs": [JOB], "environment": {"A": "b"}}, 1), type=api.Submission
                 )
-                operations.submit(coordinator, Caller("user", user, is_admin=True), request)
+                submitting.submit(coordinator, Caller("user", user, is_admin=True), request)
             coordinator.flush()
             session.receive(garbled(data.draw(st.sampled_from(messages(coordinator.cluster))), 1))
             coordinator.flush()

@@ -10,7 +10,7 @@ from dibs_coordinator.core import events
 from dibs_coordinator.core.model import Node
 from dibs_coordinator.gateway.status import recorder
 from dibs_coordinator.gateway.status.series import MAX_POINTS, Series
-from dibs_coordinator.service import operations, retention
+from dibs_coordinator.service import retention, submitting
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.store import Store
 from dibs_shared import api, link
@@ -35,7 +35,7 @@ def test_plots_outlast_a_restart_and_go_with_their_job(tmp_path):
         coordinator = Coordinator(Store(tmp_path / "store.db"), CoordinatorSettings())
         before, caller = recorder.Recorder(coordinator), coordinator.access.user(coordinator.access.owner)
         coordinator.apply(events.NodeConnected(Node("n", "j", "b", link.Hardware((0, 1), 1 << 30, 0, "none")), False))
-        (job,) = operations.submit(coordinator, caller, api.Submission([JobSpec(["x"], cpus=2)]))
+        (job,) = submitting.submit(coordinator, caller, api.Submission([JobSpec(["x"], cpus=2)]))
         (lease,) = coordinator.present().leases.values()
 
         def report(message):

@@ -12,11 +12,12 @@ from msgspec import msgpack
 from dibs.cli import display
 from dibs_coordinator.core import events
 from dibs_coordinator.core.model import Ask, Attempt, Job, Node, Shape
-from dibs_coordinator.service import accounting, operations, retention
+from dibs_coordinator.service import accounting, retention, submitting
 from dibs_coordinator.service.access import Caller
 from dibs_coordinator.service.book import Known
 from dibs_coordinator.service.coordinator import Coordinator
-from dibs_coordinator.service.store import MIGRATIONS, Store
+from dibs_coordinator.service.schema import MIGRATIONS
+from dibs_coordinator.service.store import Store
 from dibs_shared import link
 from dibs_shared.api import Submission
 from dibs_shared.carbon import Series
@@ -130,7 +131,7 @@ def test_gpus_are_sampled_while_they_are_held(tmp_path):
         cards = link.Gpu("a"), link.Gpu("b")
         hardware = link.Hardware((0,), GIB, 0, "none", cards, serves_anyone=True)
         coordinator.apply(events.NodeConnected(Node("n", "journal", "boot", hardware)))
-        operations.submit(coordinator, Caller("user", "ann"), Submission([JobSpec(["train"], gpus=2)]))
+        submitting.submit(coordinator, Caller("user", "ann"), Submission([JobSpec(["train"], gpus=2)]))
         (lease,) = coordinator.present().leases.values()
         coordinator.apply(events.NodeReported("n", link.Reports(1, HOUR, [link.Started(lease.id, 0, 0)])))
         coordinator.apply(events.NodeMeasured("n", link.Measured(tasks={lease.slot: link.TaskUsage(0, 0, 0, 25)})))

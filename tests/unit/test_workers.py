@@ -8,7 +8,7 @@ from unittest.mock import Mock
 from dibs_coordinator.core import events
 from dibs_coordinator.core.model import Node
 from dibs_coordinator.gateway.workers import Workers
-from dibs_coordinator.service import operations
+from dibs_coordinator.service import submitting
 from dibs_coordinator.service.access import Caller
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.store import Store
@@ -25,7 +25,7 @@ def test_only_the_waiting_workers_of_a_silent_executor_are_dismissed(tmp_path):
         hardware = link.Hardware((0, 1, 2), 1 << 30, 0, "none", serves_anyone=True)
         coordinator.apply(events.NodeConnected(Node("n", "journal", "boot", hardware)))
         specs = [JobSpec(["work"], array="0-99%1", worker=is_worker) for is_worker in (True, True, False)]
-        _, heard, plain = operations.submit(coordinator, Caller("user", "ann"), Submission(specs))
+        _, heard, plain = submitting.submit(coordinator, Caller("user", "ann"), Submission(specs))
         workers = Workers(coordinator, Mock())
         workers.dismiss_forsaken(time.monotonic() - 3600)
         assert len(coordinator.present().waiting) == 3

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import click
 import msgspec
 
-from dibs_shared.api import AttemptInfo, Chunk, JobInfo, NodeInfo, Why
+from dibs_shared.api import AttemptInfo, Chunk, JobInfo, Why
 from dibs_shared.text import printable
-from dibs_shared.units import count_of, format_duration, format_size
+from dibs_shared.units import format_duration, format_size
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _COLOURS = {"running": "cyan", "succeeded": "green", "up": "green", "failed": "red", "silent": "red", "held": "yellow"}
@@ -67,32 +67,9 @@ def print_fields(fields: dict[str, object]) -> None:
         print(f"{name:{width}}  {printable(str(value))}")
 
 
-def print_nodes(nodes: list[NodeInfo]) -> None:
-    header = (
-        "NAME",
-        "STATE",
-        "TASKS",
-        "CPUS",
-        "CPUS USED",
-        "MEM",
-        "MEM FREE",
-        "GPUS",
-        "DISK FREE",
-        "ENFORCEMENT",
-        "NOTE",
-    )
-    print_table(header, map(_node_row, nodes))
-
-
-def _node_row(node: NodeInfo) -> tuple[object, ...]:
-    mem_free, disk_free = (None if size is None else format_size(size) for size in (node.mem_available, node.disk_free))
-    notes = [node.reason, *(f"GPU {number} is {card.barred}" for number, card in enumerate(node.cards) if card.barred)]
-    notes += [f"{count_of(len(node.strays), 'task')} that the store does not know"] * bool(node.strays)
-    return (
-        *(node.name, node.state, node.tasks, f"{node.cpus_requested:g}/{node.cpus}", node.cpus_used),
-        *(f"{format_size(node.mem_requested)}/{format_size(node.mem)}", mem_free),
-        f"{node.gpus_requested:g}/{node.gpus}" if node.gpus else None,
-        *(disk_free, node.enforcement, "; ".join(filter(None, notes))),
+def amounts(by_resource: dict[str, float]) -> str:
+    return ",".join(
+        f"{name}={format_size(n) if name in ('mem', 'disk') else f'{n:g}'}" for name, n in by_resource.items()
     )
 
 

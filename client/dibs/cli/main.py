@@ -13,10 +13,12 @@ from dibs_shared.text import printable
 
 COMMANDS = {
     "submitting": ("run", "submit", "exec"),
-    "watching": ("wait", "ls", "show", "why", "logs", "nodes"),
+    "watching": ("wait", "ls", "show", "why", "logs"),
     "changing": ("cancel", "hold", "release", "requeue", "update"),
-    "admin": ("queue", "node", "policy"),
-    "machine": ("top", "volume", "doctor"),
+    "nodes": ("nodes", "node", "top"),
+    "sharing": ("queue", "policy"),
+    "volumes": ("volume",),
+    "doctor": ("doctor",),
     "accounting": ("usage",),
     "browsing": ("web",),
     "carbon": ("cluster", "plan"),

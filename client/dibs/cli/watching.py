@@ -1,4 +1,4 @@
-"""Commands that show things."""
+"""Commands that show jobs."""
 
 import shlex
 import sys
@@ -277,19 +277,3 @@ def logs(id: str, follow: bool, as_json: bool) -> None:
         printed = True
     if not printed and (job := client.ls(id)[0]).reason in ("start-failed", "dependency"):
         complain(_outcome(job))
-
-
-@click.command()
-@display.json_option
-def nodes(as_json: bool) -> None:
-    """List the nodes: what is requested of each, and how limits are enforced there.
-
-    \b
-    Example:
-      dibs nodes --json
-    """
-    found = Client().nodes()
-    if as_json:
-        display.print_json(found)
-        return
-    display.print_nodes(found)

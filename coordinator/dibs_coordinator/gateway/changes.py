@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from dibs_coordinator.core.events import VolumeChanged
 from dibs_coordinator.gateway.agents import Agents
 from dibs_coordinator.gateway.http import Call, Handle
-from dibs_coordinator.service import administration, operations
+from dibs_coordinator.service import administration, submitting
 from dibs_coordinator.service.access import Caller
 from dibs_coordinator.service.administration import Options
 from dibs_coordinator.service.coordinator import Coordinator
@@ -82,7 +82,7 @@ class Changes:
                             await change
 
     async def exec_in(self, call: Call, body: api.Exec) -> KeyedIds:
-        operation = partial(operations.exec_in, self._coordinator, call.part("id"), body)
+        operation = partial(submitting.exec_in, self._coordinator, call.part("id"), body)
         return api.Ids(await self._once(call, operation))
 
     async def create_volume(self, call: Call, body: api.Settings) -> KeyedIds:

@@ -11,7 +11,7 @@ from dibs_coordinator.planner.model import Flexible
 from dibs_coordinator.planner.reading import amounts_of
 from dibs_coordinator.service import remotes
 from dibs_coordinator.service.coordinator import Coordinator
-from dibs_coordinator.service.operations import Target, spec_of
+from dibs_coordinator.service.lookup import Target, spec_of
 from dibs_shared.api import Footprint, JobDetail, JobInfo, State, Why
 from dibs_shared.carbon import LOCAL
 from dibs_shared.errors import Conflict, DibsError

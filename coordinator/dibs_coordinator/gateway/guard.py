@@ -17,7 +17,7 @@ from dibs_coordinator.gateway.http import Call, Handle, Signature, bearer
 from dibs_coordinator.service import tokens
 from dibs_coordinator.service.access import Caller
 from dibs_coordinator.service.coordinator import Coordinator
-from dibs_coordinator.service.operations import find
+from dibs_coordinator.service.lookup import find
 from dibs_shared.api import API_VERSION, VERSION_HEADER
 from dibs_shared.errors import Conflict, Denied
 from dibs_shared.options import Option

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from dibs_coordinator.gateway import elsewhere, overview
 from dibs_coordinator.gateway.http import Call
 from dibs_coordinator.gateway.views import Views
-from dibs_coordinator.service import accounting, administration, operations
+from dibs_coordinator.service import accounting, administration, submitting
 from dibs_coordinator.service.coordinator import Coordinator
-from dibs_coordinator.service.operations import Target, find
+from dibs_coordinator.service.lookup import Target, find
 from dibs_shared import VERSION, api
 from dibs_shared.settings import Policy
 from dibs_shared.usage import UsageQuery, UsageReport
@@ -58,7 +58,7 @@ class Queries:
         return accounting.report(self._coordinator, query)
 
     async def dry_run(self, call: Call, body: api.Submission) -> list[api.Why]:
-        return operations.dry_run(self._coordinator, call.caller, body)
+        return submitting.dry_run(self._coordinator, call.caller, body)
 
     async def _planned(self, call: Call) -> Target:
         """A job that has just been submitted is shown with its place in the plan."""

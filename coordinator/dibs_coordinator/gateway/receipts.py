@@ -5,7 +5,7 @@ from dibs_coordinator.gateway.views import Views
 from dibs_coordinator.planner import reading
 from dibs_coordinator.service import handovers
 from dibs_coordinator.service.coordinator import Coordinator
-from dibs_coordinator.service.operations import Target
+from dibs_coordinator.service.lookup import Target
 from dibs_shared.carbon import Orders, Receipt, Receipts
 
 

@@ -17,7 +17,7 @@ from dibs_coordinator.gateway.status import assets
 from dibs_coordinator.gateway.status.board import Board
 from dibs_coordinator.gateway.streams import Streams
 from dibs_coordinator.gateway.workers import Workers
-from dibs_coordinator.service import administration, operations, requeueing, tokens
+from dibs_coordinator.service import administration, operations, requeueing, submitting, tokens
 from dibs_coordinator.service.dispatcher import Dispatcher
 from dibs_shared import api
 from dibs_shared.carbon import CLUSTER_OPTIONS
@@ -54,8 +54,8 @@ def routes(
     yield get("/v1/me", USER, show.me, "Who the caller is.")
 
     # Those that name their jobs in the body check each job's owner themselves.
-    yield post("/v1/jobs", USER, change.by(operations.submit, api.Submission), "Submit jobs: all, or none.")
-    update, changeable = change.by(operations.update, api.Update), tuple((name, OPTIONS[name]) for name in CHANGEABLE)
+    yield post("/v1/jobs", USER, change.by(submitting.submit, api.Submission), "Submit jobs: all, or none.")
+    update, changeable = change.by(submitting.update, api.Update), tuple((name, OPTIONS[name]) for name in CHANGEABLE)
     yield post("/v1/jobs/update", USER, update, "Change what waiting jobs ask for.", changeable)
     cancel, hold = (change.by(one, api.Selection, recalls=True) for one in (operations.cancel, operations.hold))
     yield post("/v1/jobs/cancel", USER, cancel, "Stop jobs or tasks.")

@@ -14,7 +14,7 @@ from dibs_coordinator.gateway import elsewhere
 from dibs_coordinator.gateway.agents import Agents
 from dibs_coordinator.gateway.http import Call
 from dibs_coordinator.service.coordinator import Coordinator
-from dibs_coordinator.service.operations import Target, find, spec_of
+from dibs_coordinator.service.lookup import Target, find, spec_of
 from dibs_shared import link
 from dibs_shared.api import MAX_WAIT_SECONDS, Chunk, Cursor, Input, InputReceipt, Output, OutputRequest
 from dibs_shared.errors import BadInput, Conflict, Unreachable

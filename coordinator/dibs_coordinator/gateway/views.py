@@ -13,7 +13,7 @@ from dibs_coordinator.core.why import explain
 from dibs_coordinator.gateway import advice, elsewhere
 from dibs_coordinator.service import flexible
 from dibs_coordinator.service.coordinator import Coordinator
-from dibs_coordinator.service.operations import Target, spec_of
+from dibs_coordinator.service.lookup import Target, spec_of
 from dibs_shared.api import (
     AttemptInfo,
     History,

@@ -15,7 +15,7 @@ from dibs_coordinator.core.model import Attempt, Job, Span
 from dibs_coordinator.gateway.agents import Agents
 from dibs_coordinator.gateway.http import Call
 from dibs_coordinator.service.coordinator import Coordinator
-from dibs_coordinator.service.operations import spec_of
+from dibs_coordinator.service.lookup import spec_of
 from dibs_shared import link
 from dibs_shared.api import MAX_WAIT_SECONDS, State
 from dibs_shared.errors import DibsError, NotFound, Unreachable

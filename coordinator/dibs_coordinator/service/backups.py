@@ -12,7 +12,8 @@ from dibs_coordinator.core import scheduler
 from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.events import Restored
 from dibs_coordinator.core.restoring import restore
-from dibs_coordinator.service.store import MIGRATIONS, STORE_NAME, Store
+from dibs_coordinator.service.schema import MIGRATIONS
+from dibs_coordinator.service.store import STORE_NAME, Store
 from dibs_shared.errors import BadInput, StoreFailure
 
 _PAGES_PER_STEP = 256

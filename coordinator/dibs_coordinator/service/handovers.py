@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from dibs_coordinator.core.events import Cancelled, Held, Suspended
-from dibs_coordinator.service import operations, requeueing
+from dibs_coordinator.service import requeueing, submitting
 from dibs_coordinator.service.access import Caller
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_shared import api
@@ -42,7 +42,7 @@ def _refusal(error: DibsError) -> Refusal:
 
 def refusal_of(coordinator: Coordinator, caller: Caller, user: str, spec: JobSpec) -> Refusal | None:
     try:
-        operations.admit(coordinator, _as(coordinator, caller, user), api.Submission([_as_ordinary(coordinator, spec)]))
+        submitting.admit(coordinator, _as(coordinator, caller, user), api.Submission([_as_ordinary(coordinator, spec)]))
     except (BadInput, Conflict, Denied) as error:
         return _refusal(error)
     return None
@@ -78,7 +78,7 @@ def _take(coordinator: Coordinator, user: Caller, order: Order) -> Handover:
         if order.cancelled:
             raise Conflict("It was cancelled before it arrived.")
         submission = api.Submission([_as_ordinary(coordinator, order.spec)], order.environment)
-        return Handover(operations.submit(coordinator, user, submission)[0], requeues=order.requeues)
+        return Handover(submitting.submit(coordinator, user, submission)[0], requeues=order.requeues)
     except (BadInput, Conflict, Denied) as error:
         return Handover(None, order.serial, refusal=_refusal(error))
 

@@ -15,7 +15,7 @@ from dibs_coordinator.core.model import Failure
 from dibs_coordinator.planner.model import Flexible
 from dibs_coordinator.service.book import Known
 from dibs_coordinator.service.coordinator import Coordinator
-from dibs_coordinator.service.operations import spec_of
+from dibs_coordinator.service.lookup import spec_of
 from dibs_shared import VERSION, api
 from dibs_shared.api import State
 from dibs_shared.carbon import Load, Order, Orders, Receipt, Receipts, Refusal

@@ -9,7 +9,9 @@ from dibs_coordinator.core.queue_rules import open_queue
 from dibs_coordinator.service import flexible
 from dibs_coordinator.service.access import Caller
 from dibs_coordinator.service.coordinator import Coordinator
-from dibs_coordinator.service.operations import Target, check_room_for_jobs, outcomes_for, refuse_lone_ranks, select
+from dibs_coordinator.service.lookup import Target, select
+from dibs_coordinator.service.operations import refuse_lone_ranks
+from dibs_coordinator.service.submitting import check_room_for_jobs, outcomes_for
 from dibs_shared import api
 from dibs_shared.errors import Conflict
 

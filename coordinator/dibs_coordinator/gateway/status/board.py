@@ -21,7 +21,7 @@ from dibs_coordinator.gateway.status.texts import JobTexts
 from dibs_coordinator.gateway.views import Views
 from dibs_coordinator.service.administration import find_node
 from dibs_coordinator.service.dispatcher import Dispatcher
-from dibs_coordinator.service.operations import find
+from dibs_coordinator.service.lookup import find
 from dibs_shared import status
 from dibs_shared.api import Cursor, Why
 

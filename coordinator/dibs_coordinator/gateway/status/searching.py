@@ -15,7 +15,7 @@ from dibs_coordinator.gateway.status.pacing import Pacer
 from dibs_coordinator.gateway.status.texts import BLOCK, MAX_JOBS_SEARCHED, JobTexts, folded
 from dibs_coordinator.gateway.views import Views
 from dibs_coordinator.service.coordinator import Coordinator
-from dibs_coordinator.service.operations import Target
+from dibs_coordinator.service.lookup import Target
 from dibs_coordinator.service.store import decode_job
 from dibs_shared import api, status
 

@@ -5,7 +5,7 @@ from functools import partial
 from dibs_coordinator.core.model import Span
 from dibs_coordinator.gateway import elsewhere
 from dibs_coordinator.gateway.agents import Agents
-from dibs_coordinator.service.operations import Target, spec_of
+from dibs_coordinator.service.lookup import Target, spec_of
 from dibs_shared import link
 from dibs_shared.api import Cursor
 from dibs_shared.errors import Conflict

@@ -1,0 +1,207 @@
+"""Requests that make a job, or change what it asks for. Each is checked whole before any of it is applied."""
+
+import time
+from collections.abc import Callable
+from operator import methodcaller
+from typing import NamedTuple
+
+from msgspec import msgpack, structs
+
+from dibs_coordinator.core import why
+from dibs_coordinator.core.admission import Admitter
+from dibs_coordinator.core.events import Held, Submitted, Updated
+from dibs_coordinator.core.model import Ask, Job, Shape, Where
+from dibs_coordinator.planner.model import Flexible
+from dibs_coordinator.service import administration, flexible
+from dibs_coordinator.service.access import Caller
+from dibs_coordinator.service.coordinator import Coordinator
+from dibs_coordinator.service.lookup import find, select, spec_of
+from dibs_shared import api
+from dibs_shared.carbon import Load
+from dibs_shared.errors import BadInput, Conflict, Denied, NeverFits, NotFound, TooLarge
+from dibs_shared.options import flag_of
+from dibs_shared.spec import CHANGEABLE, OPTIONS, JobSpec, check_spec, check_variables
+from dibs_shared.units import count_of
+
+_MAX_DRY_RUNS = 100
+_MAX_GUESTS = 256
+_EXEC_FIELDS = ("env", "umask", "split_stderr", "takes_input", "window")
+
+
+def check_room_for_jobs(coordinator: Coordinator, user: str, more: int) -> None:
+    has, most = coordinator.cluster.jobs_by_user[user], coordinator.settings.max_jobs
+    if most is not None and has + more > most:
+        raise TooLarge(f"You have {count_of(has, 'unfinished job')}, and the limit is {most:,}. Wait, or use an array.")
+
+
+def outcomes_for(coordinator: Coordinator, job: Job) -> dict[int, api.State]:
+    parents = [coordinator.job(parent) for parent, _ in job.dependencies]
+    return {parent.id: parent.outcome for parent in parents if parent.outcome}
+
+
+class Admitted(NamedTuple):
+    jobs: list[Job]
+    lines: dict[int, list[str]]
+    outcomes: dict[int, api.State]  # Of the ended jobs that they depend on.
+    flexible: list[Flexible]
+
+
+def _admit_flexible(
+    coordinator: Coordinator,
+    admit_by: Callable[[Admitter], Job],
+    admitter: Admitter,
+    spec: JobSpec,
+    loads: dict[str, Load | None],
+) -> tuple[Job, Flexible]:
+    """It is held, until the planner releases it."""
+    try:
+        job, refusal = admit_by(admitter), ""
+    except NeverFits as error:
+        if not spec.may_leave:
+            raise
+        job, refusal = admit_by(Admitter(coordinator.cluster, must_fit=False)), str(error)
+    record, job.held = flexible.check(coordinator, job, spec, refusal, loads), True
+    return job, record
+
+
+def admit(coordinator: Coordinator, caller: Caller, request: api.Submission) -> Admitted:
+    if caller.name == "root" and not coordinator.access.allows_root:
+        raise Denied("This cluster runs no jobs as root. Submit as an ordinary user, or set allow_root.")
+    check_room_for_jobs(coordinator, caller.name, len(request.jobs))
+    check_variables(request.environment)
+    admitter, now, loads = Admitter(coordinator.cluster), time.time(), dict[str, Load | None]()
+    jobs, lines, outcomes, records = admitted = Admitted([], {}, {}, [])
+    for id, spec in enumerate(request.jobs, coordinator.store.next_job_id()):
+        check_spec(spec)
+        if spec.each:
+            lines[id], spec.array, spec.each = spec.each, f"1-{len(spec.each)}", None
+        if spec.is_flexible:
+            admit_by = methodcaller("admit", id, spec, caller.name, caller.is_admin, now)
+            job, record = _admit_flexible(coordinator, admit_by, admitter, spec, loads)
+            records.append(record)
+        else:
+            job = admitter.admit(id, spec, caller.name, caller.is_admin, now)
+        jobs.append(job)
+        if job.dependencies:
+            try:
+                outcomes.update(outcomes_for(coordinator, job))
+            except NotFound as error:
+                raise NotFound(f"--after: {error}") from None
+    if names := {name for job in jobs for name, _ in job.ask.shape.volumes}:
+        administration.check_room_for_volumes(coordinator, caller.name, names)
+    if len(coordinator.book.unfinished) + len(records) > flexible.MAX_JOBS and records:
+        raise TooLarge(f"The planner takes {flexible.MAX_JOBS:,} unfinished jobs. Wait, or use an array.")
+    return admitted
+
+
+def dry_run(coordinator: Coordinator, caller: Caller, request: api.Submission) -> list[api.Why]:
+    """Each job is tried alone."""
+    if len(request.jobs) > _MAX_DRY_RUNS:
+        raise BadInput(f"A dry run takes up to {_MAX_DRY_RUNS} jobs.")
+    cluster = coordinator.present()
+    jobs = zip(admit(coordinator, caller, request)[0], request.jobs, strict=True)
+    answers = []
+    for job, spec in jobs:
+        if spec.is_flexible:
+            text = (
+                "It would be taken. The planner would choose when and where it starts, and `dibs plan` would show that."
+            )
+            answers.append(api.Why(id=None, state=api.State.HELD, reason="planning", message=text, text=text))
+        else:
+            answers.append(why.dry_run(cluster, job, spec, caller.is_admin))
+    return answers
+
+
+def update(coordinator: Coordinator, caller: Caller, request: api.Update) -> list[int]:
+    changes = OPTIONS.read_all(request.options)
+    if fixed := changes.keys() - CHANGEABLE:
+        raise BadInput(f"{flag_of(min(fixed))} cannot be changed. Cancel the job and submit it again.")
+    if not changes:
+        raise BadInput("Say what to change, as in: dibs update 12 --cpus 2")
+    cluster, admitter, updated = (
+        coordinator.cluster,
+        Admitter(coordinator.cluster),
+        list[tuple[Job, JobSpec, Flexible | None]](),
+    )
+    loads: dict[str, Load | None] = {}
+    for job, position in select(coordinator, caller, request):
+        if position is not None:
+            raise BadInput(f"Only whole jobs can be changed. Name the job: {job.id}.")
+        before = coordinator.book.unfinished.get(job.id)
+        if (
+            job.id not in cluster.waiting
+            or (before and before.is_elsewhere)
+            or (job.gang and (job.id in cluster.leases_of or job.unfinished < job.size))
+        ):
+            if request.ids:
+                raise Conflict(f"Only waiting work can be changed, and job {job.id} has started, left or ended.")
+            continue
+        replaced = {"cpus": None} if "cores" in changes else {"cores": None} if "cpus" in changes else {}
+        spec = structs.replace(spec_of(coordinator, job.id), **replaced | changes)
+        if spec.queue != job.ask.queue and job.id in cluster.leases_of:
+            raise Conflict(
+                f"Job {job.id} has tasks running in queue {job.ask.queue}. Hold it, and move it once they end."
+            )
+        if bool(spec.tasks) != bool(job.gang):
+            raise BadInput(f"Job {job.id} is not a gang, and cannot become one. Submit it again.")
+        check_spec(spec)
+        admit_by = methodcaller("admit", job.id, spec, job.ask.user, caller.is_admin, job.submitted_at, job.ask.queue)
+        is_untouched = job.unfinished == job.size and job.started_at is None and job.id not in cluster.leases_of
+        if (before or spec.is_flexible) and is_untouched:
+            new, record = _admit_flexible(coordinator, admit_by, admitter, spec, loads)
+            record.is_held = before.is_held if before and flexible.is_planners(coordinator, job) else job.held
+            if before:
+                record.key, record.serial = before.key, before.serial
+            updated.append((new, spec, record))
+        elif changes.keys() & {"deadline", "suspendable", "cluster"}:
+            raise Conflict(f"Job {job.id} has started, so it is too late to plan it afresh.")
+        else:
+            updated.append((admit_by(admitter), spec, None))
+    with coordinator.changing():
+        for job, spec, planned in updated:
+            coordinator.apply(Updated(job))
+            coordinator.store.replace_spec(job.id, msgpack.encode(spec))
+            coordinator.on_update(job.id)
+            if planned:
+                if not cluster.jobs[job.id].held:  # Holding it anew would end a restore's doubt.
+                    coordinator.apply(Held(job.id, True))
+                flexible.changed(coordinator, planned)
+    return [job.id for job, *_ in updated]
+
+
+def exec_in(coordinator: Coordinator, id: str, request: api.Exec) -> list[int]:
+    """Makes a job that asks for nothing, and runs inside a task's allocation, as that task's user."""
+    coordinator.flush()
+    cluster, store, target, asked = coordinator.cluster, coordinator.store, find(coordinator, id), request.spec
+    running = [lease for lease in cluster.running(target.job.id) if lease.first in target.positions]
+    if (record := coordinator.book.unfinished.get(target.job.id)) and record.there:
+        raise Conflict(f"Job {id} is on cluster {record.cluster}. There, use `dibs exec {record.there.id}`.")
+    if not running:
+        raise Conflict(f"Job {id} is not running. `dibs why {id}` says why.")
+    slot = cluster.slot_of(min(running)).slot
+    spec = JobSpec(asked.command, cpus=0, grace="0s", name=f"exec-{id}", cwd=spec_of(coordinator, target.job.id).cwd)
+    spec = structs.replace(spec, **{name: getattr(asked, name) for name in _EXEC_FIELDS})
+    check_spec(spec)
+    check_room_for_jobs(coordinator, slot.ask.user, 1)
+    if sum(one.limits.inside == slot.id for one in cluster.host_of(slot).slots.values()) >= _MAX_GUESTS:
+        raise Conflict(f"{_MAX_GUESTS} commands are running inside job {id}, which is the limit. End some.")
+    where = Where(tolerate=tuple(cluster.host_of(slot).record.settings.taints), node=slot.node)
+    ask = Ask(slot.ask.queue, slot.ask.user, Shape(0, where=where, inside=slot.id), protected=True)
+    job = Job(store.next_job_id(), f"exec-{id}", spec.command[0], ask, time.time())
+    with coordinator.changing():
+        coordinator.apply(Submitted([job], {}))
+        store.add_specs([(job, msgpack.encode(spec))], store.spec(target.job.id)[1])
+    return [job.id]
+
+
+def submit(coordinator: Coordinator, caller: Caller, request: api.Submission) -> list[int]:
+    store, (jobs, lines, outcomes, records) = coordinator.store, admit(coordinator, caller, request)
+    with coordinator.changing():
+        coordinator.apply(Submitted(jobs, outcomes))
+        specs = zip(jobs, map(msgpack.encode, request.jobs), strict=True)
+        store.add_specs(specs, store.add_environment(request.environment))
+        for id, texts in lines.items():
+            store.add_lines(id, texts)
+        for record in records:
+            flexible.changed(coordinator, record)
+    return [job.id for job in jobs]
