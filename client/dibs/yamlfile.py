@@ -1,7 +1,9 @@
 """YAML without its traps: every value stays the text that was typed, so `no`, `1:30` and `010` mean what
-the option says they mean, and a repeated key is an error."""
+the option says they mean. Whatever YAML would drop or split without a word, a repeated key included, is an error."""
 
+import re
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import yaml
@@ -11,6 +13,9 @@ from dibs_shared.errors import BadInput
 
 MAX_DEPTH = 32
 MAX_ALIASED_VALUES = 2_000_000
+_HARMLESS_TAGS = (None, *(f"tag:yaml.org,2002:{kind}" for kind in ("str", "int", "float", "bool", "seq", "map")))
+# A value, its line, and the event that gave it.
+_Item = tuple[Any, int, Any]
 
 
 class Table(dict[str, Any]):
@@ -52,19 +57,26 @@ def read(path: str, limit: int) -> list[Any]:
 
 def _build(path: str, events: Any) -> list[Any]:
     """Works from the parser's events, so that depth and aliases are bounded before they cost anything."""
-    open_items: list[list[tuple[Any, int]]] = [[]]
+    open_items: list[list[_Item]] = [[]]
     openings: list[tuple[str | None, int, int]] = []
     anchors: dict[str | None, tuple[Any, int]] = {}
+    unused: dict[str | None, int] = {}  # The lines of anchors on text, which are more likely a part of it.
     values = aliased = 0
     for event in events:
         line, values = event.start_mark.line + 1, values + 1
+        if (tag := getattr(event, "tag", None)) not in _HARMLESS_TAGS:
+            raise BadInput(f"{path}, line {line}: YAML would drop the tag {tag:.60}. Quote text that begins with !.")
         if isinstance(event, yaml.ScalarEvent):
             value: Any = event.value
-            anchors[event.anchor] = value, 1
+            if event.anchor:
+                anchors[event.anchor], unused[event.anchor] = (value, 1), line
+            if " - " in value and not event.style and event.end_mark and event.end_mark.line >= line:
+                raise BadInput(f"{path}, line {line}: YAML would join the next line to this. Indent a list's - alike.")
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
                 raise BadInput(f"{path}, line {line}: *{event.anchor} names no anchor. Put it in quotes.")
             value, size = anchors[event.anchor]
+            unused.pop(event.anchor, None)
             values, aliased = values + size, aliased + size
         elif isinstance(event, yaml.CollectionStartEvent):
             open_items.append([])
@@ -74,27 +86,50 @@ def _build(path: str, events: Any) -> list[Any]:
             continue
         elif isinstance(event, yaml.CollectionEndEvent):
             items, (anchor, line, before) = open_items.pop(), openings.pop()
-            value = (
-                _table(path, line, items) if isinstance(event, yaml.MappingEndEvent) else [item for item, _ in items]
-            )
+            value = _table(path, line, items) if isinstance(event, yaml.MappingEndEvent) else _list(path, items)
             anchors[anchor] = value, values - before
         else:
             continue
         if aliased > MAX_ALIASED_VALUES:
             raise BadInput(f"{path}, line {line}: its aliases stand for more values than {MAX_ALIASED_VALUES:,}.")
-        open_items[-1].append((value, line))
-    return [document for document, _ in open_items[0]]
+        open_items[-1].append((value, line, event))
+    for anchor, line in unused.items():
+        raise BadInput(f"{path}, line {line}: YAML would drop &{anchor}, as an anchor. Quote text that begins with &.")
+    return [document for document, *_ in open_items[0]]
 
 
-def _table(path: str, first_line: int, items: list[tuple[Any, int]]) -> Table:
+def _is_bare(event: Any) -> bool:
+    return isinstance(event, yaml.ScalarEvent) and not event.style
+
+
+def _list(path: str, items: list[_Item]) -> list[Any]:
+    """In [--layers, 64,128] the last comma is meant as text."""
+    glued, is_spaced = None, False
+    for (before, line, one), (after, _, other) in pairwise(items):
+        if other.start_mark.index - one.end_mark.index > 1:
+            is_spaced |= other.start_mark.line == one.end_mark.line
+        elif _is_bare(one) and _is_bare(other) and re.fullmatch(r"\d\d", before[-1:] + after[:1]):
+            glued = f"line {line}: YAML would split {before:.60},{after:.60} at its comma."
+    if glued and is_spaced:
+        raise BadInput(f"{path}, {glued} Put it in quotes, or a blank after the comma.")
+    return [value for value, *_ in items]
+
+
+def _table(path: str, first_line: int, items: list[_Item]) -> Table:
     table, inherited = Table(path, first_line), []
-    for (key, line), (value, _) in zip(items[::2], items[1::2], strict=True):
+    for (key, line, key_event), (value, _, event) in zip(items[::2], items[1::2], strict=True):
         if not isinstance(key, str):
             raise BadInput(f"{path}, line {line}: a key must be a word. Put text with braces in quotes.")
         if key in table:
             raise BadInput(f"{path}, line {line}: {key!r} was already given on line {table.lines[key]}. Keep one.")
-        if key == "<<" and isinstance(value, Table):
-            inherited.append(value)
+        if value == "" and _is_bare(event):
+            fix = 'Give it one, or remove it. Quote text that holds a comma or a #, and write "" for no text.'
+            raise BadInput(f"{path}, line {line}: {key!r} has no value. {fix}")
+        if value == "null" and _is_bare(event) and getattr(key_event, "style", None) == '"':
+            continue  # JSON's way to leave it out.
+        others = value if isinstance(value, list) else [value]
+        if key == "<<" and all(isinstance(other, Table) for other in others):
+            inherited += others
         else:
             table[key], table.lines[key] = value, line
     for other in inherited:

@@ -40,6 +40,8 @@ def parse_duration(text: str) -> float:
         return 0
     if re.fullmatch(_NUMBER, plain):
         raise BadInput(f"{plain} has no unit. Write {plain}s, {plain}m or {plain}h.")
+    if clock := re.fullmatch(r"(\d{1,9}):([0-5]\d)", plain):
+        raise BadInput("{0}:{1} could be hours or minutes. Write {0}h{1}m or {0}m{1}s.".format(*clock.groups()))
     match = re.fullmatch("".join(f"(?:{_NUMBER}{unit})?" for unit in _TIME_UNITS), plain)
     if not plain or not match:
         raise BadInput(f"{text[:_MAX_LENGTH]!r} is not a length of time. Write it like 90s, 1h30m, 2d or 01:30:00.")

@@ -28,6 +28,8 @@ def specs(tmp_path):
         "Command: echo 'a b'\nAFTER-ANY: 1\n--mem: 1G",
         '{\n\t"command": ["echo", "a b"],\n\t"after-any": [1], "mem": "1G"}',
         "- <<: {mem: 1G}\n  command:\n  - echo\n  - a b\n  after_any: 1",
+        "<<: [{mem: 1G}, {mem: 2G, after_any: 1}]\ncommand: [echo,'a b']",
+        '{"command": ["echo", "a b"], "after_any": [1], "mem": "1G", "output": null, "name": null}',
     ],
 )
 def test_other_spellings_give_the_same_job(specs, content):
@@ -40,12 +42,26 @@ def test_yamls_traps_change_no_value(specs):
     assert (spec.indices.size, spec.time, spec.name) == (5, "1:30:00", "off")
 
 
+def test_what_is_quoted_or_plainly_meant_is_no_trap(specs):
+    (spec,) = specs("""command: [expr,1,2]\nname: &n 3 - 1\nenv: {A: "", B: "0,1", C: *n, D: !!str 010, E: '#f'}""")
+    assert (spec.command, spec.name) == (["expr", "1", "2"], "3 - 1")
+    assert spec.env == {"A": "", "B": "0,1", "C": "3 - 1", "D": "010", "E": "#f"}
+
+
 @pytest.mark.parametrize(
     ("content", "expected"),
     [
         (CLEAN + "mem: 2G", "line 4: 'mem' was already given on line 3"),
         (CLEAN + "after-any: 2", "line 4: 'after-any' is given twice"),
-        (CLEAN + "time: 1:30", "line 4: time: '1:30' is not a length of time"),
+        (CLEAN + "time: 1:30", "line 4: time: 1:30 could be hours or minutes"),
+        (CLEAN + "env: {CARDS: 0,1}", "line 4: '1' has no value.*comma"),
+        (CLEAN + "env:\n  COLOUR: #fff", "line 5: 'COLOUR' has no value.*#"),
+        (CLEAN + "env:\n  A: 1\n  A: 2", "line 6: 'A' was already given on line 5"),
+        (CLEAN + "env: {A: !secret word}", "line 4: YAML would drop the tag !secret"),
+        ("command: [test, ! -e, file]", "line 1: YAML would drop the tag !"),
+        (CLEAN + "name: &co ltd", "line 4: YAML would drop &co"),
+        ("command: [fit, --layers, 64,128]", "line 1: YAML would split 64,128"),
+        ("command:\n- echo\n  - hi", "line 2: YAML would join the next line"),
         (CLEAN + "time:", "line 4: 'time' has no value"),
         ("command: [echo\nmem: 1G", "line 2"),
         ("command: [echo, {}]", r"line 1: command: .*quotes"),
