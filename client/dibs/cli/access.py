@@ -46,7 +46,8 @@ def create(node: str | None, user: str | None, expires: str | None, as_json: boo
     else:
         print(made)
     if (host := split_address(found.address)[0]).startswith("127.") or host in ("::1", "localhost"):
-        fix = "Run `dibs up --listen 0.0.0.0`" if client.transport.home else "Set the coordinator's listen"
+        is_personal = (home := client.transport.home) and not os.path.exists(home.served_to_all)
+        fix = "run `dibs up --listen 0.0.0.0`" if is_personal else "set the coordinator's listen to 0.0.0.0"
         complain(f"This token works on this machine alone. For others: {fix}, then make another.")
 
 

@@ -83,7 +83,7 @@ def show_node(name: str, as_json: bool) -> None:
     Example:
       dibs node show gpu-1
     """
-    found = Client().node(name)
+    found = (client := Client()).node(name)
     if as_json:
         display.print_json(found)
         return
@@ -94,7 +94,10 @@ def show_node(name: str, as_json: bool) -> None:
             "address": found.address,
             "enforcement": found.enforcement,
             "tasks": found.tasks,
-            "unknown tasks": ", ".join(f"job {one.job} of {one.user} ({one.cpus:g} CPUs)" for one in found.strays),
+            "running": display.short(" ".join(_running_on(client, name)), 2000) if found.tasks else None,
+            "unknown tasks": ", ".join(
+                f"job {one.job} of {one.user} ({count_of(one.cpus, 'CPU')})" for one in found.strays
+            ),
             "cpus": f"{found.cpus_requested:g} requested of {found.cpus}, on {count_of(found.sockets, 'socket')}",
             "cpus used": found.cpus_used and f"{found.cpus_used:g}, {found.cpus_used_outside:g} of it outside dibs",
             "mem": f"{format_size(found.mem_requested)} requested of {format_size(found.mem)}",
@@ -112,6 +115,11 @@ def show_node(name: str, as_json: bool) -> None:
     if found.cards:
         print()
         display.print_table(("GPU", "MODEL", "NUMA", "REQUESTED", "% BUSY", "MEM", "NOTE"), map(_card_row, found.cards))
+
+
+def _running_on(client: Client, node: str) -> list[str]:
+    here = [one for one in client.running_tasks() if one.node == node]
+    return [str(one.job) if one.task is None else f"{one.job}.{one.task}" for one in here]
 
 
 def _numa_row(numa: NumaInfo, percent: dict[int, int]) -> tuple[object, ...]:

@@ -85,6 +85,13 @@ def coordinator(config: str | None, **flags: Any) -> int:
         settings = CoordinatorSettings(**_settings(COORDINATOR_OPTIONS, file, flags))
         if settings.gateways != CoordinatorSettings().gateways and not settings.ray_address:
             raise BadInput("--gateways run on the machines of an existing Ray. Give --ray-address too.")
+        if settings.socket and not os.path.exists(home.wanted):
+            Path(home.served_to_all).touch()
+        else:
+            Path(home.served_to_all).unlink(missing_ok=True)
+        if "JOURNAL_STREAM" not in os.environ:
+            ways_in = " and ".join(filter(None, (settings.socket or home.socket, settings.listen)))
+            complain(f"Starting the coordinator on {ways_in}. Its log is {home.folder}/scheduler.log.")
         systemd.notify_while(partial(lifecycle.health, home))
         supervisor.run(Path(home.socket), settings)
 

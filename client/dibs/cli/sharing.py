@@ -1,12 +1,15 @@
 """`dibs queue` and `dibs policy`."""
 
+from collections.abc import Iterator
+
 import click
 
 from dibs.cli import display
 from dibs.cli.params import params_for
 from dibs.cli.verbs import add_verb
 from dibs.client import Client
-from dibs_shared.options import read_pairs
+from dibs_shared.api import QueueInfo
+from dibs_shared.options import flag_of, read_pairs
 from dibs_shared.settings import POLICY_OPTIONS, QUEUE_OPTIONS
 
 
@@ -49,16 +52,30 @@ def list_queues(as_json: bool) -> None:
             "DESERVED",
             "GUARANTEE",
             "CAP",
+            "USERS",
+            "RULES",
         ),
         (
             (
                 *("  " * depths[one.name] + one.name, one.state, f"{one.weight:g}", one.priority or None),
                 *(str(one.reclaimable).lower(), one.jobs),
                 *map(display.amounts, (one.used, one.waiting, one.deserved, one.guarantee, one.cap)),
+                *(one.users and display.short(",".join(one.users), 40), " ".join(_rules(one))),
             )
             for one in queues
         ),
     )
+
+
+def _rules(queue: QueueInfo) -> Iterator[str]:
+    """What it lets a job ask for, and gives one that does not."""
+    for name in ("max_priority", "max_time", "default_cpus", "default_mem", "default_time", "gpu_idle"):
+        if (value := getattr(queue, name)) is not None:
+            yield f"{flag_of(name)} {value:{'g' * isinstance(value, float)}}"
+    if queue.max_job:
+        yield f"--max-job {display.amounts(queue.max_job)}"
+    if queue.allow_protected:
+        yield "--allow-protected"
 
 
 for _command in (

@@ -13,8 +13,9 @@ from dibs.cli.main import complain
 from dibs.client import Client
 from dibs_shared.api import Footprint, JobDetail, JobInfo, Progress, State
 from dibs_shared.options import flag_of
+from dibs_shared.spec import JobSpec
 from dibs_shared.text import printable
-from dibs_shared.units import count_of, format_duration, format_grams, format_size
+from dibs_shared.units import count_of, format_duration, format_grams, format_size, parse_duration
 
 PAGE = 50
 _FAILURES_NAMED = 10
@@ -160,9 +161,11 @@ def _other_options(job: JobDetail) -> Iterator[str]:
         for one in values if isinstance(values, list) else [values] * bool(values):
             yield flag_of(name) if one is True else f"{flag_of(name)} {one}"
 
-    for name, default in (("numa", "prefer"), ("network", "host")):
+    for name, default in (("numa", "prefer"), ("network", "host"), ("signal", "TERM")):
         if getattr(job, name) != default:
             yield f"--{name} {getattr(job, name)}"
+    if job.grace != parse_duration(JobSpec([]).grace):
+        yield f"--grace {format_duration(job.grace)}"
 
 
 def _footprint(found: Footprint) -> dict[str, object]:

@@ -27,6 +27,7 @@ class Home:
         self.wanted = f"{self.folder}/wanted"  # Exists from `up` until `down`, and holds the agent's options.
         self.store = f"{self.folder}/store.db"
         self.settings = f"{self.folder}/coordinator.yaml"
+        self.served_to_all = f"{self.folder}/shared"  # Exists if its last coordinator had a socket for all users.
         self.notice = f"{self.folder}/notice"  # What `submit` should warn of.
         self.last_error = f"{self.folder}/error"  # Why a service gave up.
 

@@ -44,12 +44,23 @@ def revive(home: Home, start: bool, reached: bool) -> None:
     if not (wanted or start):
         if reached and os.path.exists(home.socket):
             return  # A coordinator that was started by hand has died, and may be started again.
+        _refuse_if_served_to_all(home)
         raise Unreachable(f"No cluster is up in {home.path}. `dibs up` starts one, as do `run` and `submit`.")
     up(home, f"dibs: {'bringing back your' if wanted else 'starting a'} personal cluster in {home.path}")
 
 
+def _refuse_if_served_to_all(home: Home) -> None:
+    """A personal cluster on that store would shut out its other users, and give up on its nodes."""
+    if os.path.exists(home.served_to_all) and not locks.holder(home.lock("coordinator")):
+        raise Unreachable(
+            f"The shared cluster in {home.path} is down. Start `dibs coordinator` as before. "
+            f"To make it a personal one, delete {home.served_to_all}."
+        )
+
+
 def up(home: Home, announcement: str = "", agent_words: list[str] | None = None) -> None:
     """Returns when jobs can run. A cluster that is brought back keeps the agent's options that it had."""
+    _refuse_if_served_to_all(home)
     home.create()
     keeper = None
     try:

@@ -27,9 +27,16 @@ def open_queue(cluster: Cluster, name: str, user: str) -> Queue:
     for above in queue.path:
         if above.spec.closed:
             raise BadInput(f"Queue {name} is {queue.state}. Use another, or run `dibs queue open {above.name}`.")
-        if above.spec.users is not None and user not in above.spec.users:
-            raise BadInput(f"Queue {above.name} does not list {user} among its users. Use another --queue.")
+        if not _lets_in(cluster, above, user):
+            fix = "Use another --queue; `dibs queue ls` says who may use each."
+            raise BadInput(f"Queue {above.name} does not list {user} among its users. {fix}")
     return queue
+
+
+def _lets_in(cluster: Cluster, queue: Queue, user: str) -> bool:
+    if (users := queue.spec.users) is None or user in users:
+        return True
+    return any(cluster.queues.is_in_group(user, name[1:]) for name in users if name.startswith("@"))
 
 
 def check_queues(cluster: Cluster, changed: list[QueueSpec], deleted: str | None) -> None:

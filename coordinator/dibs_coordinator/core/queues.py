@@ -1,7 +1,7 @@
 """The tree of queues: what each holds, what it is due, and what it may still take."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dibs_coordinator.core.model import Amounts, Ask, PastUse, Slot
@@ -132,6 +132,7 @@ class Queues:
         self.totals: dict[str, int] = {}
         self.half_life = 1.0
         self.changed: dict[Holder, None] = {}
+        self.is_in_group: Callable[[str, str], bool] = lambda user, group: False
         self.arrange([])
 
     def arrange(self, specs: Iterable[QueueSpec], deleted: str | None = None) -> None:

@@ -111,7 +111,7 @@ def refusals_of(cluster: Cluster, line: Line) -> dict[str, Column]:
 
 def in_words(cluster: Cluster, round: Round, line: Line, outcome: Plan | Blocked) -> tuple[str, str]:
     if not cluster.nodes.hosts:
-        return "no-nodes", "No node has joined yet. `dibs agent` adds one."
+        return "no-nodes", "No node has joined yet. `dibs agent` adds one; on another machine, with --join."
     if cluster.paused:
         return "paused", "`dibs down` is stopping the cluster."
     if isinstance(outcome, Plan) or outcome.reason == "queue-order":
@@ -149,7 +149,8 @@ def in_words(cluster: Cluster, round: Round, line: Line, outcome: Plan | Blocked
             f" A GPU of {host.record.name} is {why}." for why in dict.fromkeys(host.barred_cards.values())
         )
     if line.least > 1 and not round.targets.pool_of(line):
-        return "too-small", f"{message} It would not fit even if the nodes that are up were empty."
+        out = next((reason for reason in ("drained", "node-silent") if reason in counts), "too-small")
+        return out, f"{message} It would not fit even if the nodes that are up were empty."
     # Nodes that could never take the job are the least useful thing to name.
     never = ("too-small", "no-bridge", "volume", *filters.FILTERS)
     reason = max(counts, key=lambda reason: (reason not in never, counts[reason]), default="gang")

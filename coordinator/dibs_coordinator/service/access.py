@@ -44,6 +44,10 @@ def _is_in_group(user: str, group: str, minute: int) -> bool:
     return False
 
 
+def is_in_group(user: str, group: str) -> bool:
+    return _is_in_group(user, group, _minute())
+
+
 class Access:
     def __init__(self, settings: CoordinatorSettings) -> None:
         self.owner, self._is_shared = _name_of(os.geteuid(), 0), settings.socket is not None
@@ -52,7 +56,7 @@ class Access:
         self.allows_root = settings.allow_root or (os.geteuid() == 0 and not self._is_shared)
 
     def user(self, name: str, token: int | None = None) -> Caller:
-        is_admin = name in self._admins or any(_is_in_group(name, group, _minute()) for group in self._groups)
+        is_admin = name in self._admins or any(is_in_group(name, group) for group in self._groups)
         return Caller("user", name, is_admin, token)
 
     def local_user(self, uid: int) -> Caller:

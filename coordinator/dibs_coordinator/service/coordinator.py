@@ -19,7 +19,7 @@ from dibs_coordinator.core.events import Event
 from dibs_coordinator.core.model import Job, Slot, Span
 from dibs_coordinator.core.restoring import restore
 from dibs_coordinator.planner.model import Flexible, Step
-from dibs_coordinator.service.access import Access
+from dibs_coordinator.service.access import Access, is_in_group
 from dibs_coordinator.service.book import Book
 from dibs_coordinator.service.counters import Counters
 from dibs_coordinator.service.history import History
@@ -80,6 +80,7 @@ class Coordinator:
         cluster = Cluster(self.settings.seed, last_id)
         cluster.owner, timeout = self.access.owner, self.settings.node_timeout
         cluster.node_timeout = parse_duration(timeout) if timeout else NEVER
+        cluster.queues.is_in_group = is_in_group
         restore(cluster, self.store.load(), time.time())
         self.book = Book(self.store)
         self.ledger = Ledger(self.store, self.book)

@@ -1,0 +1,44 @@
+"""What a lab's users and admins meet in an ordinary week."""
+
+import os
+import subprocess
+
+import pytest
+
+from dibs_shared.errors import BadInput
+from tests.harness import DIBS, gated
+
+
+def test_a_queue_takes_the_members_of_a_group_and_lists_its_rules(site):
+    site.dibs("queue", "create", "ours", "--users", "@lab,boss", "--max-priority", "3", "--default-cpus", "0.5")
+    assert {site.sh(user, "true", queue="ours").wait().state for user in ("ann", "boss")} == {"succeeded"}
+    with pytest.raises(BadInput, match="does not list bob"):
+        site.sh("bob", "true", queue="ours")
+    assert "@lab,boss  --max-priority 3 --default-cpus 0.5\n" in site.dibs("queue", "ls").stdout
+    site.dibs("queue", "delete", "ours")
+
+
+def test_a_draining_node_names_what_it_still_runs_and_a_gang_blames_the_drain(cluster, client, tmp_path):
+    node = client.nodes()[0].name
+    job = cluster.running(gated(tmp_path / "go"), array="7-8%1", signal="USR1", grace="3s")
+    client.drain_node(node)
+    try:
+        assert f"\nrunning      {job.id}.7\n" in cluster.dibs("node", "show", node).stdout
+        assert "--signal USR1 --grace 3s" in cluster.dibs("show", job.id).stdout
+        assert client.submit(["true"], tasks=2).show().reason == "drained"
+    finally:
+        client.resume_node(node)
+
+
+def test_the_folder_of_a_shared_cluster_that_is_down_does_not_become_a_personal_one(fresh, tmp_path):
+    words = [*DIBS, "coordinator", "--socket", tmp_path / "api.sock"]
+    with subprocess.Popen(words, env=fresh.env, stderr=subprocess.PIPE, text=True) as coordinator:
+        try:
+            assert "scheduler.log" in coordinator.stderr.readline()
+            fresh.process("scheduler")
+            assert "the coordinator's listen" in fresh.dibs("token", "create", "--node").stderr
+        finally:
+            coordinator.terminate()
+    for command in (["ls"], ["run", "true"], ["up"]):
+        assert "is down. Start `dibs coordinator`" in fresh.dibs(*command, status=1).stderr
+    assert not os.path.exists(fresh.home.wanted)
