@@ -2,18 +2,22 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-live test-rest lint bench bench-data faults soak constraints
+.PHONY: compiled demo test test-live test-rest lint bench bench-data faults soak constraints
 
 $(VENV)/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-demo: $(VENV)/ready
+# An install does this, but an editable one does not, and PYTHONDONTWRITEBYTECODE would have every process do it again.
+compiled: $(VENV)/ready
+	$(BIN)/python -m compileall -q shared coordinator agent client
+
+demo: compiled
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh
 
 # The live tests mostly wait and the rest mostly compute, so they run side by side.
-test: $(VENV)/ready
+test: compiled
 	$(MAKE) --jobs 2 --keep-going --output-sync test-live test-rest
 
 test-live: $(VENV)/ready
@@ -28,7 +32,7 @@ lint: $(VENV)/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/ready
+bench: compiled
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python benchmarks/launch.py
 	$(BIN)/python benchmarks/placement.py
@@ -46,7 +50,7 @@ bench-data: $(VENV)/ready
 faults: $(VENV)/ready
 	$(BIN)/python -m tests.faults 0 10000
 
-soak: $(VENV)/ready
+soak: compiled
 	timeout 600 unshare --net $(BIN)/python -m tests.faults.soak
 
 # Pins what is installed in the virtual environment now.
