@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from dibs_coordinator.service import private_ray
-from tests.harness import DIBS, lines, until
+from tests.harness import lines, until
 from tests.live.site import Site
 
 RAY = "127.0.0.1:6379"
@@ -49,15 +49,6 @@ def second_node(monkeypatch):
 
 
 def test_agents_use_a_gateway_and_lose_nothing_when_it_is_lost(second_node, tmp_path):
-    without_token = {"DIBS_HOME": str(tmp_path), "PATH": os.defpath}
-    refused = subprocess.run(
-        [*DIBS, "coordinator", "--ray-address", RAY, "--socket", "/none"],
-        env=without_token,
-        capture_output=True,
-        text=True,
-    )
-    assert refused.returncode == 78 and "RAY_AUTH_MODE=token" in refused.stderr
-
     with closing(Site("--ray-address", RAY)) as site:
         agents = [psutil.Process(site.start_agent(name).pid) for name in "ab"]
 

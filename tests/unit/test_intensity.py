@@ -104,10 +104,12 @@ def test_real_files_load_whole(name, mean):
     assert found == pytest.approx(mean, abs=0.06) if mean else 20 < found < 700
 
 
-def fetch(zone, key, status, body):
+def fetch(zone, key, status, body, most_hours=72):
     async def ask():
         async def answer(request):
             requests.append((request.path_qs, request.headers.get("auth-token")))
+            if int(request.query.get("horizonHours", 24)) > most_hours:
+                return web.Response(status=401)
             return web.Response(status=status, text=body)
 
         app = web.Application()
@@ -123,7 +125,7 @@ def fetch(zone, key, status, body):
 @pytest.mark.parametrize(
     ("zone", "key", "file", "path", "points"),
     [
-        ("DE", "k", "em-forecast", "/carbon-intensity/forecast?zone=DE", 48),
+        ("DE", "k", "em-forecast", "/carbon-intensity/forecast?zone=DE&disableCallerLookup=true&horizonHours=72", 48),
         ("GB", None, "uk-national-24h", "/intensity/2027-03-25T09:01Z/fw48h", 49),
         ("GB:RG10", None, "uk-regional-postcode-24h", "/regional/intensity/2027-03-25T09:01Z/fw48h/postcode/RG10", 48),
     ],
@@ -131,6 +133,13 @@ def fetch(zone, key, status, body):
 def test_the_services_recorded_replies_are_read(zone, key, file, path, points):
     series, requests = fetch(zone, key, 200, (DATA / f"api/{file}.json").read_text())
     assert requests == [(path, key)] and len(series.times) == points + 1 and all(series.grams[:-1])
+
+
+@pytest.mark.parametrize(("most_hours", "asked"), [(48, 2), (24, 3)])
+def test_a_key_with_a_shorter_horizon_gets_what_it_may(most_hours, asked):
+    body = json.dumps({"forecast": [{"datetime": "2027-03-25T09:00:00Z", "carbonIntensity": 210}]})
+    series, requests = fetch("DE", "k", 200, body, most_hours)
+    assert (series.grams, len(requests)) == ([210, None], asked)
 
 
 @needs_data

@@ -1,6 +1,7 @@
 """Cells made of cgroups. The shepherd is inside only for the spawn, so it neither counts against the
 task's memory nor dies with it."""
 
+import errno
 import os
 from contextlib import suppress
 from typing import ClassVar
@@ -101,7 +102,12 @@ class V1Cell(_CgroupCell):
         if before is None or _mems(before) != _mems(limits):
             write(f"{cpuset}/cpuset.mems", _mems(limits) or read(f"{self.cpuset}/cpuset.mems").decode())
         if before is None or _cpu_terms(before) != _cpu_terms(limits):
-            write(f"{cpu}/cpu.cfs_quota_us", _quota_us(limits) or -1)
+            try:
+                write(f"{cpu}/cpu.cfs_quota_us", _quota_us(limits) or -1)
+            except OSError as error:
+                if error.errno != errno.EINVAL:
+                    raise
+                write(f"{cpu}/cpu.cfs_quota_us", -1)  # v1 refuses more than a container's own quota, which then holds.
             write(f"{cpu}/cpu.shares", max(2, _cpu_terms(limits)[1] * 1024 // 1000))
         if before is None or before.mem != limits.mem:
             # The limit with swap may never be below the one without. Not every kernel counts swap.

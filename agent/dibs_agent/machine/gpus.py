@@ -70,7 +70,7 @@ class Gpus:
                         by_slot[slot] = by_slot.get(slot, 0) + (process.usedGpuMemory or 0)
                     else:
                         barred = barred or _outsider(process.pid, gpu.uuid in given)
-                used = nvml.nvmlDeviceGetMemoryInfo(handle).used // _MEM_STEP * _MEM_STEP
+                used = _memory(handle, "used") // _MEM_STEP * _MEM_STEP
                 usage[gpu.uuid] = GpuUsage(_percent(handle), used, barred)
             except nvml.NVMLError as error:
                 usage[gpu.uuid] = GpuUsage(-1, 0, f"unhealthy ({error})")
@@ -82,8 +82,15 @@ def _describe(handle: Any) -> Card:
     bus = os.fsdecode(nvml.nvmlDeviceGetPciInfo(handle).busId)[-12:].lower()
     numa = int(text_of(Path(f"/sys/bus/pci/devices/{bus}/numa_node")) or -1)
     uuid, model = os.fsdecode(nvml.nvmlDeviceGetUUID(handle)), os.fsdecode(nvml.nvmlDeviceGetName(handle))
-    gpu = Gpu(uuid, model, nvml.nvmlDeviceGetMemoryInfo(handle).total, numa)
+    gpu = Gpu(uuid, model, _memory(handle, "total"), numa)
     return Card(gpu, handle, f"/dev/nvidia{nvml.nvmlDeviceGetMinorNumber(handle)}")
+
+
+def _memory(handle: Any, figure: str) -> int:
+    """0 for a card that has none of its own, and shares the machine's."""
+    with suppress(nvml.NVMLError_NotSupported):
+        return int(getattr(nvml.nvmlDeviceGetMemoryInfo(handle), figure))
+    return 0
 
 
 def _percent(handle: Any) -> int:

@@ -14,8 +14,6 @@ _AS_IT_IS = nullcontext()
 class Rights:
     """The shepherd's own: it is not root, or the task is to be."""
 
-    is_anothers = False
-
     def __init__(self) -> None:
         self.uid = os.geteuid()
 
@@ -33,8 +31,6 @@ class Rights:
 
 
 class UsersRights(Rights):
-    is_anothers = True
-
     def __init__(self, user: pwd.struct_passwd) -> None:
         self.uid, self._gid, self._groups = user.pw_uid, user.pw_gid, os.getgrouplist(user.pw_name, user.pw_gid)
 

@@ -51,7 +51,7 @@ def _adopt(cluster: Cluster, row: int, stray: Stray) -> bool:
     """If the backup has the task as waiting, it goes on as if the core had started it."""
     job, host = cluster.jobs.get(stray.job), cluster.nodes.hosts[row]
     span = cluster.span_at(stray.job, stray.position)
-    if not (job and job.restored and span and span.slot is None and stray.user in ("", job.ask.user)):
+    if not (job and job.restored and span and span.slot is None and stray.user == job.ask.user):
         return False
     if stray.slot in cluster.slots or not {*stray.limits.pinned} <= {*host.cpusets.free}:
         return False

@@ -2,12 +2,12 @@
 
 import asyncio
 import gc
+import itertools
 import logging
 import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from logging.handlers import RotatingFileHandler, SysLogHandler
 from pathlib import Path
@@ -19,6 +19,7 @@ import uvloop
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from dibs_coordinator.gateway.server import serve
+from dibs_coordinator.service.processes import is_alive, kill
 from dibs_shared import VERSION
 from dibs_shared.errors import DibsError
 from dibs_shared.link import Door
@@ -101,7 +102,7 @@ def _start_gateways(most: int, door: Door, secret: str) -> None:
 def _keep_gateways(most: int, door: Door, secret: str) -> None:
     """One on each of Ray's other machines. They are this actor's, so they end with it."""
     here, running, ends = ray.get_runtime_context().get_node_id(), dict[str, tuple[Any, Any]](), dict[str, int]()
-    for look in range(1 << 62):
+    for look in itertools.count():
         for id, (actor, serving) in list(running.items()):
             if serving.done():
                 log.warning("A gateway has ended: %s", serving.exception() or serving.result())
@@ -121,10 +122,7 @@ def _keep_gateways(most: int, door: Door, secret: str) -> None:
 def _exit_with(supervisor: psutil.Process) -> None:
     """An orphan would hold the store's lock against the next coordinator, and Ray's agents would linger."""
     others = [process for process in supervisor.children(recursive=True) if process.pid != os.getpid()]
-    with suppress(psutil.NoSuchProcess):
-        while supervisor.is_running() and supervisor.status() != psutil.STATUS_ZOMBIE:
-            threading.Event().wait(0.25)
-    for process in others:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
+    while is_alive(supervisor):
+        time.sleep(0.25)
+    kill(others)
     os._exit(1)

@@ -64,7 +64,7 @@ class Book:
 
     def save_cluster(self, known: Known) -> None:
         self.clusters[known.name] = known
-        query = "INSERT INTO clusters VALUES (?, ?) ON CONFLICT DO UPDATE SET record = excluded.record"
+        query = "INSERT INTO clusters VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET record = excluded.record"
         self._db.execute(query, (known.name, msgpack.encode(known)))
 
     def remove_cluster(self, name: str) -> None:

@@ -53,16 +53,20 @@ def service_of(grid: Grid) -> str:
     return "the Carbon Intensity API" if grid.is_british else "Electricity Maps"
 
 
-def _request(grid: Grid, now: float) -> tuple[str, dict[str, str]]:
+def _urls(grid: Grid, now: float) -> list[str]:
+    """The best first."""
     if not grid.is_british:
-        base, headers = grid.api_url or _ELECTRICITY_MAPS, {"auth-token": grid.api_key} if grid.api_key else {}
-        return f"{base.rstrip('/')}/carbon-intensity/forecast?zone={grid.zone}", headers
+        # Else a zone that it does not know is taken for that of the caller's address.
+        query = f"zone={grid.zone}&disableCallerLookup=true"
+        url = f"{(grid.api_url or _ELECTRICITY_MAPS).rstrip('/')}/carbon-intensity/forecast?{query}"
+        # It gives one day unless asked for more, and refuses more than the key's plan has.
+        return [f"{url}&horizonHours=72", f"{url}&horizonHours=48", url]
     # On the half hour itself it would answer with the one before.
     start, region = datetime.fromtimestamp(now // 1800 * 1800 + 60, UTC), (grid.zone or "").partition(":")[2]
     path = f"/intensity/{start:%Y-%m-%dT%H:%MZ}/fw48h"
     if region:
         path = f"/regional{path}/{'regionid' if region.isdecimal() else 'postcode'}/{region}"
-    return (grid.api_url or _BRITISH).rstrip("/") + path, {}
+    return [(grid.api_url or _BRITISH).rstrip("/") + path]
 
 
 def read_reply(grid: Grid, body: bytes) -> Series:
@@ -97,8 +101,8 @@ def _complaint(body: bytes) -> str:
     return " ".join(str(said).split())[:200]
 
 
-async def fetch(grid: Grid, now: float) -> Series:
-    (url, headers), body, service = _request(grid, now), b"", service_of(grid)
+async def _get(grid: Grid, url: str) -> tuple[int, bytes]:
+    headers, body = {"auth-token": grid.api_key} if grid.api_key and not grid.is_british else {}, b""
     try:
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_ANSWER_SECONDS), trust_env=True) as http,
@@ -107,16 +111,22 @@ async def fetch(grid: Grid, now: float) -> Series:
             while len(body) < _MAX_BYTES and (chunk := await response.content.readany()):
                 body += chunk
     except (aiohttp.ClientError, OSError) as error:
-        raise Unreachable(f"{service} does not answer: {str(error) or 'it takes too long'}") from None
-    try:
-        if response.status == 200:
+        raise Unreachable(f"{service_of(grid)} does not answer: {str(error) or 'it takes too long'}") from None
+    return response.status, body
+
+
+async def fetch(grid: Grid, now: float) -> Series:
+    for url in _urls(grid, now):
+        status, body = await _get(grid, url)
+        if status not in (400, 401, 403):
+            break
+    if status == 200:
+        with suppress(ValueError, DecodeError, RecursionError):
             return read_reply(grid, body)
-    except (ValueError, DecodeError, RecursionError):
-        pass
     said = _complaint(body).replace(grid.api_key or "\0", "...").rstrip(".") or "no forecast"
-    needs_key = response.status in (401, 403) and not grid.is_british
+    needs_key = status in (401, 403) and not grid.is_british
     raise Unreachable(
-        f"{service} answered {response.status}: {said}" + ". Check --api-key; forecasts need a paid plan" * needs_key
+        f"{service_of(grid)} answered {status}: {said}" + ". Check --api-key; forecasts need a paid plan" * needs_key
     )
 
 

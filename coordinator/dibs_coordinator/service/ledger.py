@@ -17,11 +17,12 @@ from dibs_shared.api import State
 _NOTABLE_SECONDS = 0.1
 _JOBS_PER_SLICE = 1000
 _ADD = (
-    f"INSERT INTO usage VALUES (?, ?, ?, ?{', ?' * len(Sums.__struct_fields__)}) ON CONFLICT DO UPDATE SET "
+    f"INSERT INTO usage VALUES (?, ?, ?, ?{', ?' * len(Sums.__struct_fields__)}) "
+    "ON CONFLICT (monthly, day, user, queue) DO UPDATE SET "
     + ", ".join(f"{name} = {name} + excluded.{name}" for name in Sums.__struct_fields__)
 )
 _KEEP_WORST = (
-    "INSERT INTO worst_tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+    "INSERT INTO worst_tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (user, queue, kind, day) DO UPDATE SET "
     "(weight, job, name, asked, used) = (excluded.weight, excluded.job, excluded.name, excluded.asked, excluded.used) "
     "WHERE excluded.weight > weight"
 )

@@ -1,4 +1,4 @@
-"""The only place where Ray is started. Without these settings it is open to every user of the machine,
+"""The only place where Ray is started. Without these settings it listens on every address,
 and calls cloud metadata addresses."""
 
 import logging
@@ -53,7 +53,7 @@ def start(folder: Path, cpus: int = 0) -> None:
 
 def join(address: str, is_shared: bool) -> None:
     """Connects to a Ray that is running already, which starts no process. Its token comes from the environment."""
-    if is_shared and os.environ.get("RAY_AUTH_MODE") != "token":
+    if os.environ.setdefault("RAY_AUTH_MODE", "token") != "token" and is_shared:
         raise BadInput(
             "--ray-address: whoever reaches a Ray without a token could run code as the coordinator, and so as any "
             "user. Set RAY_AUTH_MODE=token and RAY_AUTH_TOKEN_PATH, for Ray and for the coordinator."

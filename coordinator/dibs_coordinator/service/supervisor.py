@@ -1,17 +1,16 @@
 """`dibs coordinator`: starts or joins Ray, then the scheduler actor. Ray restarts that; this restarts Ray."""
 
-import contextlib
 import logging
 import os
 import signal
 import sys
 import threading
-import time
 from pathlib import Path
 
 import psutil
 
 from dibs_coordinator.service import private_ray
+from dibs_coordinator.service.processes import is_alive, kill
 from dibs_shared.errors import DibsError
 from dibs_shared.services import CoordinatorSettings
 
@@ -27,7 +26,7 @@ def run(socket: Path, settings: CoordinatorSettings) -> None:
     os.chdir("/")  # Ray's workers import from the working folder.
     try:
         if settings.ray_address:
-            private_ray.join(settings.ray_address, is_shared=bool(settings.socket))
+            private_ray.join(settings.ray_address, is_shared=bool(settings.socket or settings.listen))
         else:
             private_ray.start(socket.with_name("ray"))
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -42,9 +41,9 @@ def run(socket: Path, settings: CoordinatorSettings) -> None:
         children, started = psutil.Process().children(), psutil.Process().children(recursive=True)
         vital = [child for child in children if child.name() in _VITAL]
         # Its autoscaler, log forwarder and dashboard serve nothing here, but cannot be switched off.
-        _kill([child for child in children if child not in vital])
+        kill([child for child in children if child not in vital])
         is_whole = bool(settings.ray_address) or len(vital) == len(_VITAL)
-        while is_whole and all(map(_is_alive, vital)) and not serving.done():
+        while is_whole and all(map(is_alive, vital)) and not serving.done():
             if stop.wait(0.25):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Ray would report its own end as an error.
                 return
@@ -54,7 +53,7 @@ def run(socket: Path, settings: CoordinatorSettings) -> None:
             log.error("Ray has failed; starting it again. %s", serving.exception() if serving.done() else "")
     finally:
         # All that matters is committed, so there is nothing to shut down gently.
-        _kill([*psutil.Process().children(recursive=True), *started])
+        kill([*psutil.Process().children(recursive=True), *started])
     if problems:
         raise DibsError(problems[0])
     # A process can connect to only one Ray in its life without leaking the last one's threads.
@@ -66,22 +65,3 @@ def _has_journal() -> bool:
     """Whether systemd has joined standard error to its journal."""
     stderr = os.fstat(2)
     return os.environ.get("JOURNAL_STREAM") == f"{stderr.st_dev}:{stderr.st_ino}" and os.path.exists("/dev/log")
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-def _kill(processes: list[psutil.Process]) -> None:
-    for process in processes:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.kill()
-    deadline = time.monotonic() + 10
-    while any(map(_is_alive, processes)) and time.monotonic() < deadline:
-        time.sleep(0.01)
-    for process in processes:
-        with contextlib.suppress(ChildProcessError):
-            os.waitpid(process.pid, os.WNOHANG)

@@ -5,13 +5,14 @@ import signal
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import chdir, contextmanager, suppress
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
 
 from dibs_coordinator.service import private_ray
+from dibs_coordinator.service.processes import kill
 from dibs_shared.errors import DibsError
 
 Common = TypeVar("Common")
@@ -60,8 +61,6 @@ def _private_ray() -> Iterator[None]:
             own = [process for process in psutil.Process().children(recursive=True) if process not in others]
             if ray := sys.modules.get("ray"):
                 ray.shutdown()
-            for process in own:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+            kill(own)
             os.environ.clear()
             os.environ.update(environment)

@@ -28,7 +28,8 @@ class WriteAheadLog:
         self._whole_frames = commits[-2] if len(commits) > 1 else 0
 
     def check(self, db: sqlite3.Connection) -> None:
-        if db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()[1] < self._whole_frames:
+        frames = db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()[1]
+        if max(0, frames) < self._whole_frames:  # SQLite 3.34 says -1 for a new store.
             shutil.copy(self._path, self._kept)
             self._refuse_if_kept()
 

@@ -29,6 +29,12 @@ def _query(answer):
     return query
 
 
+def _memory(index, card):
+    if card["model"] == "NVIDIA GB10":
+        raise NVMLError_NotSupported
+    return SimpleNamespace(total=80 << 30, used=0)
+
+
 def nvmlInit():
     _cards()
 
@@ -41,7 +47,7 @@ nvmlDeviceGetHandleByIndex = nvmlDeviceGetMinorNumber = _query(lambda index, car
 nvmlDeviceGetUUID = _query(lambda index, card: f"GPU-{index}")
 nvmlDeviceGetName = _query(lambda index, card: card["model"])
 nvmlDeviceGetPciInfo = _query(lambda index, card: SimpleNamespace(busId=f"00000000:F{index}:00.0"))
-nvmlDeviceGetMemoryInfo = _query(lambda index, card: SimpleNamespace(total=80 << 30, used=0))
+nvmlDeviceGetMemoryInfo = _query(_memory)
 nvmlDeviceGetUtilizationRates = _query(lambda index, card: SimpleNamespace(gpu=card.get("percent", 0)))
 nvmlDeviceGetTotalEccErrors = _query(lambda index, card: 0)
 nvmlDeviceGetComputeRunningProcesses = _query(
