@@ -17,6 +17,7 @@ _ROWS_LOOKED_AT = 100
 _NOT_KNOWN = ("", "-", "na", "n/a", "nan", "null", "none", "#n/a")
 _DATE = re.compile(r"\d{1,4}([-/.] ?| )(\d{1,2}|[a-z]{3,9})([-/.] ?|,? )\d{1,4}|[a-z]{3,9}\.? \d{1,2},? \d{4}", re.I)
 _CLOCK = re.compile(r"\d{1,2}:\d\d")
+_MAY_BE_THOUSANDS = re.compile(r"[1-9][.,]\d{3}")
 Row = tuple[int, list[str]]
 
 
@@ -116,13 +117,19 @@ def _points(path: str, rows: list[Row], times: slice, value: int, zone: tzinfo) 
     order: Order | None = orders.pop() if len(orders) == 1 else None
     seen: dict[float, tuple[int, float | None]] = {}
     is_falling = False
+    figures = ("".join(cells[value : value + 1]) for _, cells in rows)
+    decimal_marks = {mark for cell in figures if not _MAY_BE_THOUSANDS.fullmatch(cell) for mark in ".," if mark in cell}
     for line, cells in rows:
         try:
             text, cell = " ".join(cells[times]), "".join(cells[value : value + 1])
             if (grams := _number(cell)) is None and cell.lower() not in _NOT_KNOWN:
                 raise BadInput(f"{cell[:40]!r} is not a number of grams.")
+            if _MAY_BE_THOUSANDS.fullmatch(cell) and cell[1] not in decimal_marks:
+                raise BadInput(f"{cell} could be thousands or a fraction. Write {cell[0]}{cell[2:]}, or {cell}0.")
             if grams is not None and not 0 <= grams <= MAX_GRAMS_PER_KWH:
                 raise BadInput(f"{cell} is out of range. Give grams of CO2 for a kWh, 0 to {MAX_GRAMS_PER_KWH:,}.")
+            if not any(map(str.isdigit, text)):
+                raise BadInput(f"{text[:40]!r} is not a date with a time. Remove the row, or put # before it.")
             # A spreadsheet leaves out a time of midnight.
             moments = [
                 one.timestamp() for one in readings(text if _CLOCK.search(text) else f"{text} 00:00", zone, order)

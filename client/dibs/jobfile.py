@@ -1,8 +1,10 @@
 """Files that users write: job files, and lists for --each."""
 
+import codecs
 import os
 import re
 import shlex
+import string
 import sys
 from typing import Any
 
@@ -25,11 +27,18 @@ def read_file(path: str, limit: int) -> bytes:
 
 
 def read_lines(path: str) -> list[str]:
-    """Blank lines are skipped; any other is taken exactly as it is."""
+    """Blank lines are skipped; any other is taken exactly as it is, with a warning if that may not be meant."""
     data = read_file(path, MAX_LIST_BYTES)
     if b"\0" in data:
         raise BadInput(f"{path} holds NUL bytes, as UTF-16 does. Save it as UTF-8, with one item on each line.")
-    return [os.fsdecode(line) for line in data.removeprefix(b"\xef\xbb\xbf").splitlines() if line.strip()]
+    # Lists that were joined with `cat` have a byte order mark at the head of each part.
+    lines = [os.fsdecode(line.removeprefix(codecs.BOM_UTF8)) for line in data.splitlines()]
+    for number, line in enumerate(lines, 1):
+        if line.strip() and (line[-1].isspace() or line[0] == line[-1] == '"'):
+            what = "its quotes" if line[-1] == '"' else "the blank at its end"
+            print(f"dibs: {path}, line {number}: the task gets {line[-60:]!r}, with {what}.", file=sys.stderr)
+            break
+    return [line for line in lines if line.strip(string.whitespace)]
 
 
 def read_jobs(path: str) -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """YAML without its traps: every value stays the text that was typed, so `no`, `1:30` and `010` mean what
 the option says they mean. Whatever YAML would drop or split without a word, a repeated key included, is an error."""
 
+import json
 import re
 from collections.abc import Callable
 from itertools import pairwise
@@ -14,6 +15,9 @@ from dibs_shared.errors import BadInput
 MAX_DEPTH = 32
 MAX_ALIASED_VALUES = 2_000_000
 _HARMLESS_TAGS = (None, *(f"tag:yaml.org,2002:{kind}" for kind in ("str", "int", "float", "bool", "seq", "map")))
+# JSON writes an emoji as two escapes, which YAML refuses.
+_PAIRED_ESCAPES = re.compile(rb"\\\\|(\\ud[89ab][\da-f]{2}\\ud[c-f][\da-f]{2})", re.IGNORECASE)
+_NO_BREAK_SPACE = re.compile(rb"(?:^[ -]*|:)\xc2\xa0", re.MULTILINE)
 # A value, its line, and the event that gave it.
 _Item = tuple[Any, int, Any]
 
@@ -43,12 +47,19 @@ class Table(dict[str, Any]):
 
 def read(path: str, limit: int) -> list[Any]:
     """The file's documents, as tables, lists and strings."""
+    data = read_file(path, limit)
+    if path.lower().endswith(".json"):
+        data = _PAIRED_ESCAPES.sub(
+            lambda found: json.loads(b'"%s"' % found[1]).encode() if found[1] else found[0], data
+        )
     try:
-        documents = _build(path, yaml.parse(read_file(path, limit), getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
+        documents = _build(path, yaml.parse(data, getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         began = f", in what begins on line {error.context_mark.line + 1}" if error.context_mark else ""
         fix = "Check the brackets and quotes, indent with spaces, and quote text that begins with @, [ or *."
+        if (found := _NO_BREAK_SPACE.search(data)) and (at := data.count(b"\n", 0, found.start()) + 1) <= line:
+            fix = f"Line {at} has a no-break space where YAML needs a plain one. Type it again."
         raise BadInput(f"{path}, line {line}: {error.problem}{began}. {fix}") from None
     except yaml.YAMLError as error:
         raise BadInput(f"{path} is not text ({str(error).splitlines()[0]}). Save it as UTF-8.") from None

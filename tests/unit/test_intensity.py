@@ -59,12 +59,19 @@ def test_a_file_reads_the_same_however_it_was_saved(read, text):
         ("time,a,b\n2027-03-25 09:00,1,2\n", "Choose one with --column"),
         ("time,grams\n2027-03-25 09:00,210,5\n", "separate by semicolons"),
         ("time,grams\n2027-03-25 09:00,1x\n2027-03-25 10:00,5\n", "line 2: '1x' is not a number"),
+        ('2027-03-25 09:00,420.5\n2027-03-25 10:00,"1,200"\n', "line 2: 1,200 could be thousands or a fraction"),
+        ("2027-03-25 09:00;420\n2027-03-25 10:00;1.200\n", "line 2: 1.200 could be thousands or a fraction"),
+        ("2027-03-25 09:00,1\nTotal,1\n", "line 2: 'Total' is not a date"),
         ("", "no row with a time"),
     ],
 )
 def test_what_cannot_be_read_is_named(read, text, cause):
     with pytest.raises(BadInput, match=cause):
         read(text)
+
+
+def test_three_decimals_are_a_fraction_where_other_rows_show_that_mark(read):
+    assert read("2027-03-25 09:00;1,125\n2027-03-25 10:00;20,5\n").grams[:2] == [1.125, 20.5]
 
 
 def test_local_times_go_through_the_hour_that_comes_twice(read):

@@ -1,5 +1,7 @@
 """Job files and lists, as editors really save them."""
 
+import json
+
 import pytest
 
 from dibs.jobfile import read_jobs, read_lines
@@ -61,6 +63,7 @@ def test_what_is_quoted_or_plainly_meant_is_no_trap(specs):
         ("command: [test, ! -e, file]", "line 1: YAML would drop the tag !"),
         (CLEAN + "name: &co ltd", "line 4: YAML would drop &co"),
         ("command: [fit, --layers, 64,128]", "line 1: YAML would split 64,128"),
+        ("command: [echo]\nmem:\u00a01G\ncpus: 1", "Line 2 has a no-break space"),
         ("command:\n- echo\n  - hi", "line 2: YAML would join the next line"),
         (CLEAN + "time:", "line 4: 'time' has no value"),
         ("command: [echo\nmem: 1G", "line 2"),
@@ -89,3 +92,26 @@ def test_a_utf16_list_is_refused_by_name(tmp_path):
     (tmp_path / "list").write_text("a\nb\n", encoding="utf-16")
     with pytest.raises(BadInput, match="UTF-16"):
         read_lines(str(tmp_path / "list"))
+
+
+def test_json_with_an_escaped_emoji(tmp_path):
+    command = ["echo", "\U0001f680", "\\ud83d\\ude80"]
+    (tmp_path / "job.json").write_text(json.dumps({"command": command}))
+    assert read_jobs(str(tmp_path / "job.json")) == [{"command": command}]
+
+
+@pytest.mark.parametrize(
+    ("content", "items", "warning"),
+    [
+        (b"\xef\xbb\xbfa b\r\n\r\n\xef\xbb\xbf010\r\n \r\n", ["a b", "010"], ""),
+        (b"a\rb", ["a", "b"], ""),
+        (b"a\nb \nc \n", ["a", "b ", "c "], "line 2: the task gets 'b ', with the blank at its end.\n"),
+        (b'"a,b"\r\n', ['"a,b"'], """line 1: the task gets '"a,b"', with its quotes.\n"""),
+    ],
+)
+def test_a_lists_lines_are_kept_as_they_are_with_a_word_on_what_is_easily_missed(
+    tmp_path, capsys, content, items, warning
+):
+    (tmp_path / "list").write_bytes(content)
+    assert read_lines(str(tmp_path / "list")) == items
+    assert capsys.readouterr().err.partition("list, ")[2] == warning
