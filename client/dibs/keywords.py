@@ -6,13 +6,13 @@ from os import PathLike
 from signal import Signals
 from typing import Literal, TypedDict
 
-from dibs.client import Id
+from dibs.client import Ids
 
 _Words = str | Iterable[str]
-_Jobs = Id | Iterable[Id] | None
 
 
 class JobOptions(TypedDict, total=False):
+    # Written by `python -m tests.keywords`.
     cpus: float | None
     mem: str | None
     gpus: float | None
@@ -34,20 +34,20 @@ class JobOptions(TypedDict, total=False):
     within: str | None
     queue: str | None
     priority: int | None
-    best_effort: bool
-    no_preempt: bool
-    protected: bool
-    hold: bool
-    after: _Jobs
-    after_any: _Jobs
-    after_fail: _Jobs
+    best_effort: bool | None
+    no_preempt: bool | None
+    protected: bool | None
+    hold: bool | None
+    after: Ids | None
+    after_any: Ids | None
+    after_fail: Ids | None
     time: str | timedelta | None
     retries: int | None
     retry_mem: str | None
     signal: str | Signals | None
     grace: str | timedelta | None
     deadline: str | datetime | timedelta | None
-    suspendable: bool
+    suspendable: bool | None
     cluster: _Words | None
     name: str | None
     env: _Words | Mapping[str, object] | None

@@ -18,6 +18,7 @@ class Kind(NamedTuple):
     read: Callable[[Any], Any]
     check: Callable[[Any], object]
     repeats: bool = False
+    choices: tuple[str, ...] = ()
 
 
 class Option(NamedTuple):
@@ -36,8 +37,12 @@ def read_text(value: Any) -> str:
     return str(value)
 
 
+def is_several(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+
+
 def read_words(value: Any) -> list[str]:
-    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+    if not is_several(value):
         raise BadInput(f"expected a list, such as ['a', 'b'], not {value!r:.60}.")
     return [read_text(word) for word in value]
 
@@ -107,7 +112,7 @@ def read_duration(value: Any) -> str:
 
 def read_several(value: Any) -> list[str]:
     """One word, a list of them, or words with commas between."""
-    words = read_words(value) if isinstance(value, list | tuple | set) else [read_text(value)]
+    words = read_words(value) if is_several(value) else [read_text(value)]
     return [part.strip() for word in words for part in word.split(",") if part.strip()]
 
 
@@ -152,7 +157,7 @@ def one_of(*words: str) -> Kind:
         if word not in words:
             raise BadInput(f"{word!r} is not known. Choose from: {', '.join(words)}.")
 
-    return Kind(lambda value: read_text(value).lower(), check)
+    return Kind(lambda value: read_text(value).lower(), check, choices=words)
 
 
 def or_none(kind: Kind) -> Kind:

@@ -149,3 +149,9 @@ def test_threads_can_share_a_client(client):
     with ThreadPoolExecutor(8) as pool:
         outputs = pool.map(lambda n: (job := client.submit(["echo", n])).wait() and job.logs(), range(80))
     assert list(outputs) == [f"{n}\n" for n in range(80)]
+
+
+def test_show_names_the_options_that_are_not_at_their_defaults(cluster):
+    job = cluster.client.submit(["true"], hold=True, tolerate=iter("ab"), no_preempt=True, signal="USR1", time="1m")
+    row = next(line for line in cluster.dibs("show", job.id).stdout.splitlines() if line.startswith("other options"))
+    assert row.split(None, 2)[2] == "--tolerate a --tolerate b --no-preempt --signal USR1"

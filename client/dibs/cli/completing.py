@@ -16,6 +16,7 @@ from dibs import finding
 from dibs.cli.main import COMPLETION_VARIABLE, dibs
 from dibs_shared.errors import BadInput
 from dibs_shared.settings import POLICY_OPTIONS
+from dibs_shared.spec import OPTIONS
 from dibs_shared.text import printable
 from dibs_shared.usage import GROUPINGS
 
@@ -105,8 +106,7 @@ _OFFERS: dict[str, Offer] = {
     "user": partial(_of_jobs, "user"),
     "name": partial(_of_jobs, "name"),
     "command": _command,
-    "numa": _words("prefer", "single", "spread"),
-    "network": _words("host", "bridge"),
+    **{name: _words(*option.kind.choices) for name, option in OPTIONS.items() if option.kind.choices},
     "by": _words(*GROUPINGS),
     **dict.fromkeys(("settings", "policy"), _words(*(f"{name}=" for name in POLICY_OPTIONS))),
 }

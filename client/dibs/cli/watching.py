@@ -13,12 +13,17 @@ from dibs.cli.main import complain
 from dibs.client import Client
 from dibs_shared.api import Footprint, JobDetail, JobInfo, Progress, State
 from dibs_shared.options import flag_of
-from dibs_shared.spec import JobSpec
+from dibs_shared.spec import OPTIONS, JobSpec
 from dibs_shared.text import printable
-from dibs_shared.units import count_of, format_duration, format_grams, format_size, parse_duration
+from dibs_shared.units import count_of, format_duration, format_grams, format_size
 
 PAGE = 50
 _FAILURES_NAMED = 10
+_IN_ROWS = (
+    *JobInfo.__struct_fields__,
+    *("cwd", "deadline", "array", "tasks", "min_tasks", "disk", "time", "grace", "retries", "output"),
+    *("after", "after_any", "after_fail"),
+)
 
 
 @click.command()
@@ -140,32 +145,13 @@ def show(id: str, env: bool, as_json: bool) -> None:
 
 
 def _other_options(job: JobDetail) -> Iterator[str]:
-    for name in (
-        "per_node",
-        "within",
-        "resource",
-        "on",
-        "tolerate",
-        "node",
-        "best_effort",
-        "no_preempt",
-        "protected",
-        "cores",
-        "gpu_type",
-        "volume",
-        "retry_mem",
-        "suspendable",
-    ):
-        value = getattr(job, name)
-        values = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else value
-        for one in values if isinstance(values, list) else [values] * bool(values):
-            yield flag_of(name) if one is True else f"{flag_of(name)} {one}"
-
-    for name, default in (("numa", "prefer"), ("network", "host"), ("signal", "TERM")):
-        if getattr(job, name) != default:
-            yield f"--{name} {getattr(job, name)}"
-    if job.grace != parse_duration(JobSpec([]).grace):
-        yield f"--grace {format_duration(job.grace)}"
+    """Those that are not at their defaults, and have no row of their own."""
+    usual = JobSpec([])
+    for name in OPTIONS:
+        if name not in _IN_ROWS and (value := getattr(job, name, None)) not in (None, getattr(usual, name)):
+            values = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else value
+            for one in values if isinstance(values, list) else [values]:
+                yield flag_of(name) if one is True else f"{flag_of(name)} {one}"
 
 
 def _footprint(found: Footprint) -> dict[str, object]:
