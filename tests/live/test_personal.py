@@ -44,8 +44,10 @@ def test_down_refuses_while_jobs_run_and_force_keeps_the_waiting_ones(fresh, tmp
     for _, controller, path in (line.split(":") for line in cell if "/dibs-" in line):
         assert not os.path.exists(f"/sys/fs/cgroup/{controller}{path}")
     fresh.dibs("ls", status=1)
-    fresh.up()
+    fresh.up("--keep-cpus", "0", "--keep-mem", "64 M")
     assert [job.state for job in fresh.client.wait([running, waiting])] == ["cancelled", "succeeded"]
+    fresh.dibs("up", "--keep-mem", "64M", status=0)
+    assert "other options" in fresh.dibs("up", "--keep-mem", "0", status=1).stderr
 
 
 def test_the_services_run_in_the_foreground_with_several_nodes(fresh):

@@ -41,8 +41,8 @@ def up(**options: Any) -> None:
       dibs up --listen 0.0.0.0 --keep-logs 30d
     """
     home, offer = personal_home(), AGENT_OPTIONS.read_all({name: options.pop(name) for name in OFFER_OPTIONS})
-    words = [word for name, value in offer.items() for word in (flag_of(name), str(value))]
-    if words and lifecycle.is_kept(home) and not set(words) <= set(Path(home.wanted).read_text().split()):
+    words = [word for name, value in offer.items() for word in (flag_of(name), "".join(str(value).split()))]
+    if words and lifecycle.is_kept(home) and not _by_flag(words) <= _by_flag(Path(home.wanted).read_text().split()):
         raise Conflict("The cluster is up already, with other options. Run `dibs down` first.")
     if settings := COORDINATOR_OPTIONS.read_all(options):
         _start_with(home, settings, words)
@@ -56,6 +56,11 @@ def up(**options: Any) -> None:
     others = finding.login_file(), finding.COORDINATOR_FILE, finding.AGENT_FILE
     if any(map(os.path.exists, others)) and not os.environ.get("DIBS_HOME"):
         complain(f"Commands go to the shared cluster. To use this one: export DIBS_HOME={home.path}")
+
+
+def _by_flag(words: list[str]) -> set[tuple[str, str]]:
+    """A flag that is given twice has its last value."""
+    return set(dict(zip(words[::2], words[1::2], strict=False)).items())
 
 
 def _start_with(home: Home, settings: dict[str, Any], words: list[str]) -> None:
