@@ -16,6 +16,10 @@ _CONNECT_SECONDS = 20
 Sink = Callable[[bytes | bytearray], object]
 
 
+def peer_uid(sock: socket.socket) -> int:
+    return int.from_bytes(sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)[4:8], sys.byteorder)
+
+
 class Connection:
     def __init__(self, sock: socket.socket) -> None:
         self.pid, self.socket, self._headers = os.getpid(), sock, _HEADERS
@@ -28,8 +32,7 @@ class Connection:
             sock.connect(f"/proc/self/fd/{folder}/{os.path.basename(path)}")  # Short, however long the path is.
         finally:
             os.close(folder)
-        credentials = sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        if owner not in (None, int.from_bytes(credentials[4:8], sys.byteorder)):
+        if owner not in (None, peer_uid(sock)):
             raise Denied(f"The cluster at {path} is another user's. Set DIBS_HOME to a folder of your own.")
         return connection
 

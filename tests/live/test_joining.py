@@ -111,6 +111,8 @@ def test_a_nodes_name_is_its_own_until_an_admin_gives_it_away(site):
     assert "dibs token create --node c" in join_from_elsewhere(site.join_token, 1)
     assert "is for the node d" in join_from_elsewhere(site.admin.create_token(node="d"), 1)
     assert "expired" in join_from_elsewhere(site.admin.create_token(node="", expires="0s"), 1)
+    lives = {round(one.expires_at - one.created_at) for one in site.admin.tokens() if one.kind == "join"}
+    assert max(lives) == 86400
 
     job = site.sh("ann", "until [ -e gate ]; do sleep 0.05; done", node="c")
     until(lambda: job.show().state == "running")

@@ -40,9 +40,8 @@ def test_one_command_on_each_machine_makes_a_cluster_whose_services_restart_unde
     start = f"{sys.executable} {ROOT}/tests/vm/without_ray.py"
     drop_in(f"ExecStart=\nExecStart={start} coordinator --config /etc/dibs/coordinator.yaml")
 
-    sudo, _, *paste = run(*install, "--admins", "@sudo").split()
-    assert sudo == "sudo" and paste[:2] == ["install", "--join"]
-    run(*DIBS, *paste, "--keep-cpus", "1")
+    token = run(*install, "--admins", "@sudo")
+    run(*DIBS, "install", "--join", "-", "--keep-cpus", "1", input=token)
     coordinator = psutil.Process(int(show("dibs-coordinator", "MainPID")))
     assert coordinator.username() == "dibs" and "NoNewPrivs:\t1" in Path(f"/proc/{coordinator.pid}/status").read_text()
 

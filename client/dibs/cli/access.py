@@ -1,13 +1,13 @@
 """`dibs token`, `dibs login` and `dibs logout`."""
 
 import os
-import sys
 import time
 
 import click
 
 from dibs.cli import display
 from dibs.cli.main import complain
+from dibs.cli.params import read_secret
 from dibs.client import Client
 from dibs.finding import login_file
 from dibs_shared.errors import BadInput
@@ -29,7 +29,7 @@ def token() -> None:
 @token.command()
 @click.option("--node", is_flag=False, flag_value="", metavar="[NAME]", help="For machines; with NAME, only that one.")
 @click.option("--user", metavar="NAME", help="For this Unix user.")
-@click.option("--expires", metavar="TIME", help="Default: 7d for machines, never for a user.")
+@click.option("--expires", metavar="TIME", help="Default: 1d for machines, never for a user.")
 @display.json_option
 def create(node: str | None, user: str | None, expires: str | None, as_json: bool) -> None:
     """Print a new token. It is shown only this once.
@@ -104,9 +104,9 @@ def login(text: str | None) -> None:
     Example:
       ssh head dibs token create --user $USER | dibs login
     """
-    if text is None:
-        text = click.prompt("Token", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.read(10_000)
-    if not text.strip():
+    if text in (None, "-"):
+        text = read_secret("Token")
+    if not (text and text.strip()):
         raise BadInput("No token was given. `dibs token create --user NAME` on the head node makes one.")
     found = parse_token(text)
     me = Client(url=f"https://{found.address}", token=text).me()

@@ -1,7 +1,6 @@
 """`dibs cluster` and `dibs plan`."""
 
 import shutil
-import sys
 import time
 from typing import Any
 
@@ -9,11 +8,12 @@ import click
 
 from dibs.cli import display
 from dibs.cli.main import complain
-from dibs.cli.params import given, params_for
+from dibs.cli.params import given, params_for, read_secret
 from dibs.client import Client
 from dibs_shared.carbon import CLUSTER_OPTIONS, ClusterInfo, PlanInfo, PlannedJob
 from dibs_shared.errors import BadInput
 from dibs_shared.moments import format_moment
+from dibs_shared.options import flag_of
 from dibs_shared.text import printable
 from dibs_shared.units import format_grams
 
@@ -43,7 +43,7 @@ def _options() -> list[click.Parameter]:
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {
-        key: sys.stdin.readline().strip() if value == "-" and key in ("token", "api_key") else value
+        key: read_secret(flag_of(key), one_line=True) if value == "-" and key in ("token", "api_key") else value
         for key, value in given(options).items()
     }
 

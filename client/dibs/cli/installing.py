@@ -38,7 +38,7 @@ def install(join: str | None, **flags: Any) -> None:
     \b
     Examples:
       sudo dibs install --admins @sudo
-      sudo dibs install --join dibs1_lKRqb2lu... --keep-mem 4G
+      sudo dibs install --join - --keep-mem 4G
     """
     flags = given(flags)
     is_node = bool(join) or os.path.exists(finding.AGENT_FILE)
@@ -79,8 +79,8 @@ def _install_the_head(values: dict[str, Any]) -> None:
         return
     token = client.create_token(node="")
     complain(f"The coordinator serves at {parse_token(token).address}. Its settings are in {finding.COORDINATOR_FILE}.")
-    complain("Within 7 days, run this on each server, and here too if this machine is to run jobs:")
-    print(f"sudo dibs install --join {token}")
+    complain("Within a day, run `sudo dibs install --join -` on each server that is to run jobs, and paste this:")
+    print(token)
 
 
 def _check_others_can_run_dibs() -> None:

@@ -1,5 +1,6 @@
-"""Click options made from declared ones."""
+"""Click options made from declared ones, and what was given for them."""
 
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -23,3 +24,10 @@ def params_for(options: Options, names: Iterable[str], negatable: bool = False) 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None and value != ()}
+
+
+def read_secret(what: str, one_line: bool = False) -> str:
+    """From standard input, which keeps it out of `ps`, the shell's history and sudo's log."""
+    if sys.stdin.isatty():
+        return str(click.prompt(what, hide_input=True, err=True)).strip()
+    return (sys.stdin.readline(10_000) if one_line else sys.stdin.read(10_000)).strip()

@@ -13,7 +13,7 @@ import click
 
 from dibs import systemd
 from dibs.cli.main import complain
-from dibs.cli.params import given, params_for
+from dibs.cli.params import given, params_for, read_secret
 from dibs.cli.personal import personal_home
 from dibs.personal import lifecycle, locks
 from dibs.personal.home import Home
@@ -107,7 +107,7 @@ def agent(join: str | None, config: str | None, **flags: Any) -> int:
 
     \b
     Examples:
-      dibs agent --join dibs1_lKRqb2lu...
+      dibs agent --join -
       dibs agent --name upper --cpus 8-15
     """
     from dibs_agent import identity, joining, uplink
@@ -141,7 +141,7 @@ def agent(join: str | None, config: str | None, **flags: Any) -> int:
 
 
 def read_token(text: str | None) -> Token | None:
-    return None if text is None else parse_token(sys.stdin.read(10_000) if text == "-" else text)
+    return None if text is None else parse_token(read_secret("Token") if text == "-" else text)
 
 
 def _joined_folder(home: Home, name: str | None) -> str:

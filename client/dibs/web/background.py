@@ -10,7 +10,6 @@ import secrets
 import select
 import signal
 import socket
-import struct
 import subprocess
 import sys
 import time
@@ -22,6 +21,7 @@ from typing import NamedTuple
 from msgspec import DecodeError, json
 
 from dibs import finding
+from dibs.connection import peer_uid
 from dibs.finding import Place
 from dibs.web.relay import HOST, Relay
 from dibs_shared.errors import Conflict
@@ -46,18 +46,13 @@ def _prefix(place: Place) -> str:
     return f"dibs-web-{identity.hexdigest()[:24]}-"
 
 
-def _is_own_users(connection: socket.socket) -> bool:
-    _, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    return bool(uid == os.geteuid())
-
-
 def running(place: Place) -> Iterator[Running]:
     names = {line.rpartition(b" @")[2] for line in Path("/proc/net/unix").read_bytes().splitlines()}
     for name in sorted(name for name in names if name.startswith(_prefix(place).encode())):
         with socket.socket(socket.AF_UNIX) as connection, suppress(OSError, DecodeError):
             connection.settimeout(5)
             connection.connect(b"\0" + name)
-            if _is_own_users(connection):
+            if peer_uid(connection) == os.geteuid():
                 yield json.decode(connection.recv(1000), type=Running)
 
 
@@ -117,7 +112,7 @@ def _serve(place: Place, port: int) -> None:
             relay.handle_request()
         if desk in ready:
             with suppress(OSError), desk.accept()[0] as caller:
-                if _is_own_users(caller):
+                if peer_uid(caller) == os.geteuid():
                     caller.sendall(about)
 
 

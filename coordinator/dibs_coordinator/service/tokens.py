@@ -13,8 +13,8 @@ from dibs_shared.tokens import TokenKind, parse_token
 from dibs_shared.units import parse_duration
 
 MAX_TOKENS_PER_USER = 100
-# It is pasted on many machines, and stays in their shells' histories.
-_JOIN_TOKEN_LIFE = "7d"
+# It is pasted on many machines, and whoever has it can add a node, which is then sent users' environments.
+_JOIN_TOKEN_LIFE = "1d"
 
 
 def _digest(secret: bytes) -> bytes:
