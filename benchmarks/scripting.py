@@ -89,14 +89,14 @@ def executor(folder):
         ray.shutdown()
 
 
-def write_a_year(path):
-    """As a dibs without the ledger would have left it. Every user works in two queues, every day."""
+def write_a_year(path, jobs=JOBS, version=BEFORE_THE_LEDGER):
+    """By default, as a dibs without the ledger would have left it. Every user works in two queues, every day."""
     chance, spec = random.Random(0), msgpack.encode(JobSpec(["true"]))
     with closing(sqlite3.connect(path)) as db:
-        db.executescript(f"{';'.join(MIGRATIONS[:BEFORE_THE_LEDGER])}; PRAGMA user_version = {BEFORE_THE_LEDGER}")
+        db.executescript(f"{';'.join(MIGRATIONS[:version])}; PRAGMA user_version = {version}")
         began = time.time() - 86400 * (DAYS + 1)
-        for id in range(1, JOBS + 1):
-            user, start, seconds = chance.randrange(USERS), began + 86400 * DAYS * id / JOBS, chance.uniform(10, 7200)
+        for id in range(1, jobs + 1):
+            user, start, seconds = chance.randrange(USERS), began + 86400 * DAYS * id / jobs, chance.uniform(10, 7200)
             queue = f"queue{(user + chance.randrange(2)) % QUEUES}"
             ask = Ask(queue, f"user{user}", Shape(1000 * chance.choice([1, 4, 16]), chance.choice([1, 8, 64]) << 30))
             job = Job(id, f"job{id}", "true", ask, start, succeeded=1, started_at=start, ended_at=start + seconds)
