@@ -22,10 +22,8 @@ class Indices:
         return self.ranges[which][position - self._first_positions[which]]
 
     def position_of(self, index: int) -> int | None:
-        for first, indices in zip(self._first_positions, self.ranges, strict=True):
-            if index in indices:
-                return first + indices.index(index)
-        return None
+        which = bisect_right(self.ranges, index, key=lambda indices: indices.start) - 1
+        return self._first_positions[which] + self.ranges[which].index(index) if index in self.ranges[which] else None
 
 
 SINGLE = Indices([range(1)])

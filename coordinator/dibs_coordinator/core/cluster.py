@@ -1,9 +1,10 @@
 """The core's state, and the moves of waiting tasks that keep its indexes and its saved form in step."""
 
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
-from heapq import heapify, heappop, heappush
+from operator import attrgetter
 from random import Random
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from dibs_coordinator.core.reservation import Reservation
 
 NEVER = float("inf")
+_first_of = attrgetter("first")
 
 
 @lru_cache(maxsize=4096)
@@ -43,7 +45,7 @@ class Times(NamedTuple):
 
 
 class Backlog(list[Span]):
-    """A job's tasks that have no slot, as a heap."""
+    """A job's tasks that have no slot, in order."""
 
     __slots__ = ("tasks",)
 
@@ -158,7 +160,10 @@ class Cluster:
         return [lease for lease in self.leases_of.get(job, {}).values() if lease.started_at is not None]
 
     def span_at(self, job: int, position: int) -> Span | None:
-        return next((span for span in self.spans_of(job) if span.first <= position < span.stop), None)
+        backlog = self.waiting.get(job, ())
+        if (after := bisect_right(backlog, position, key=_first_of)) and position < backlog[after - 1].stop:
+            return backlog[after - 1]
+        return next((one for one in self.leases_of.get(job, {}).values() if one.first <= position < one.stop), None)
 
     def slot_of(self, lease: Span) -> Occupancy:
         assert lease.slot is not None
@@ -231,7 +236,7 @@ class Cluster:
         backlog = self.waiting.get(span.job)
         if backlog is None:
             backlog = self.waiting[span.job] = Backlog()
-        heappush(backlog, span)
+        insort(backlog, span, key=_first_of)
         backlog.tasks += span.stop - span.first
 
     def take_waiting(self, job: int, slot: int, most: int) -> Span:
@@ -244,7 +249,7 @@ class Cluster:
         span.first = stop
         spans[span.id] = span if stop < span.stop else None
         if stop == span.stop:
-            heappop(backlog)
+            del backlog[0]
             if not backlog:
                 del self.waiting[job]
         return lease
@@ -253,8 +258,7 @@ class Cluster:
         backlog = self.waiting.pop(job, Backlog())
         dropped = [only] if only else list(backlog)
         if only and len(backlog) > 1:
-            backlog.remove(only)
-            heapify(backlog)
+            del backlog[bisect_left(backlog, only.first, key=_first_of)]
             backlog.tasks -= only.size
             self.waiting[job] = backlog
         for span in dropped:

@@ -73,7 +73,9 @@ def settle(cluster: Cluster, job: Job) -> None:
         for child in [cluster.jobs[id] for id in sorted(cluster.dependents.pop(parent.id, ()))]:
             if child.unfinished:
                 _judge(cluster, child, parent.id, outcome)
-                cluster.changed(child)
+                # Saving a job at the end of each of its parents would be quadratic. `restore` makes up for it.
+                if not (child.unmet and child.unfinished):
+                    cluster.changed(child)
                 if not child.unfinished:
                     ended.append(child)
 

@@ -63,6 +63,8 @@ def restore(cluster: Cluster, saved: Saved, now: float) -> None:
         else:
             slots.index_lease(cluster, span, cluster.slots[span.slot])
     for job in saved.jobs:
+        if job.unmet:  # A parent that has ended since it was saved met the conditions, or this job would have failed.
+            job.unmet = {parent: conditions for parent, conditions in job.unmet.items() if parent in cluster.jobs}
         for parent in job.unmet:
             cluster.dependents.setdefault(parent, set()).add(job.id)
         cluster.targets += [job.id] * job.is_target

@@ -1,5 +1,7 @@
 """Volumes: each is put on a node by the first task that uses it, and draws later ones there."""
 
+from collections import defaultdict
+
 from msgspec import structs
 
 from dibs_coordinator.core.cluster import Cluster
@@ -15,14 +17,22 @@ def of(cluster: Cluster, ask: Ask) -> list[Volume]:
     return [old if old and (old.node or old.size == new.size) else new for old, new in known]
 
 
+def users(cluster: Cluster) -> defaultdict[tuple[str, str], list[int]]:
+    """The unfinished jobs of each volume, by its owner and name."""
+    found = defaultdict(list)
+    for job in cluster.jobs.values():
+        for name, _ in job.ask.shape.volumes:
+            found[job.ask.user, name].append(job.id)
+    return found
+
+
 def users_of(cluster: Cluster, volume: Volume) -> list[int]:
-    jobs = cluster.jobs.values()
-    return [job.id for job in jobs if job.ask.user == volume.user and volume.name in dict(job.ask.shape.volumes)]
+    return users(cluster)[volume.user, volume.name]
 
 
-def exists(cluster: Cluster, volume: Volume) -> bool:
+def exists(cluster: Cluster, volume: Volume, jobs: list[int] | None = None) -> bool:
     """False for one that only ended jobs asked for and that is on no node: its name is free again."""
-    return bool(volume.node or volume.is_declared or users_of(cluster, volume))
+    return bool(volume.node or volume.is_declared or (users_of(cluster, volume) if jobs is None else jobs))
 
 
 def restrict(cluster: Cluster, ask: Ask, counts: Column) -> None:
@@ -52,8 +62,9 @@ def move(cluster: Cluster, volume: Volume, node: str | None) -> None:
     volume.node, volume.has_data = node, volume.has_data and node is not None
     record(cluster, volume)
     cluster.rules_changed()
-    for job in [cluster.jobs[id] for id in cluster.lines.by_job if cluster.jobs[id].ask.shape.volumes]:
-        cluster.update_line(job)
+    lines = [line for line in cluster.lines.by_key.values() if line.shape.volumes and line.ask.user == volume.user]
+    for id in [id for line in lines if volume.name in dict(line.shape.volumes) for id in line.members]:
+        cluster.update_line(cluster.jobs[id])
 
 
 def place(cluster: Cluster, ask: Ask, node: str) -> None:

@@ -6,7 +6,7 @@ from dibs_coordinator.core.cluster import Cluster
 from dibs_coordinator.core.model import Slot
 from dibs_coordinator.core.nodes import Host, Nodes
 from dibs_coordinator.core.queues import Queue, amounts_of
-from dibs_coordinator.core.volumes import exists, users_of
+from dibs_coordinator.core.volumes import exists, users
 from dibs_shared.api import GpuInfo, NodeInfo, NumaInfo, QueueInfo, StrayInfo, VolumeInfo
 from dibs_shared.link import Gpu, NumaNode, Usage
 from dibs_shared.units import plain_amount
@@ -80,10 +80,11 @@ def _card(gpu: Gpu, slots: list[Slot], usage: Usage | None) -> GpuInfo:
 
 
 def volumes(cluster: Cluster) -> list[VolumeInfo]:
+    jobs = users(cluster)
     return [
-        VolumeInfo(one.name, one.user, one.size, one.node, users_of(cluster, one))
-        for _, one in sorted(cluster.volumes.items())
-        if exists(cluster, one)
+        VolumeInfo(one.name, one.user, one.size, one.node, jobs[key])
+        for key, one in sorted(cluster.volumes.items())
+        if exists(cluster, one, jobs[key])
     ]
 
 
