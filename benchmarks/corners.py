@@ -18,7 +18,8 @@ from scale import SHAPES, Head, fleet
 from scripting import write_a_year
 
 import dibs
-from dibs_coordinator.service.store import MIGRATIONS, STORE_NAME
+from dibs_coordinator.service.schema import MIGRATIONS
+from dibs_coordinator.service.store import STORE_NAME
 
 SIZES = (10, 10), (10_000, 10_000), (1_000_000, 100_000)  # Ended jobs in the store, and jobs worked on.
 TRUE = {"command": ["true"]}
@@ -174,9 +175,7 @@ def running():
         measure("1,000 jobs with an environment of 1 MB", partial(run, *[TRUE] * 1000))
         for n in range(1000):
             del os.environ[f"LONG{n}"]
-        loud = measure(
-            "print 1 GiB", lambda: client.submit(["head", "-c", "1G", "/dev/zero"]).wait().id
-        )
+        loud = measure("print 1 GiB", lambda: client.submit(["head", "-c", "1G", "/dev/zero"]).wait().id)
         measure("dibs logs of that", partial(command, folder, "logs", loud))
         measure("dibs run of the same", partial(command, folder, "run", "head", "-c", "1G", "/dev/zero"))
 

@@ -44,6 +44,10 @@ class Story:
                 return answer or []
         return None
 
+    def steer(self, verb, id):
+        operation = getattr(requeueing if verb == "requeue" else operations, verb)
+        self.ask(lambda coordinator: list(operation(coordinator, ADMIN, api.Requeue([id]), [])))
+
     def submit(self):
         pick = self.chance.choice
         options = {"command": [pick(["0.002", "0.002", "0.05", "0.3", "90"]), pick(["0", "0", "0.2"])]}
@@ -65,7 +69,7 @@ class Story:
         )
         if not (self.was_restored and verb in ("release", "requeue")):  # That would be the user's guess, not dibs's.
             self.requeues[id] += verb == "requeue"
-            self.ask(getattr(requeueing if verb == "requeue" else operations, verb), ADMIN, api.Requeue([id]))
+            self.steer(verb, id)
 
     def back_up_or_restore(self):
         world = self.world
@@ -186,7 +190,7 @@ class Story:
                         self.faults["drained"] += 1
                         self.ask(administration.resume_node, name, {})
                 for job in [job for job in cluster.jobs.values() if job.held and job.id not in cluster.leases_of]:
-                    self.ask(operations.cancel if job.restored else operations.release, ADMIN, api.Selection([job.id]))
+                    self.steer("cancel" if job.restored else "release", job.id)
                 if not (cluster.jobs or world.running) and number > 40:
                     break
             if number % 5 == 4 and min([one.due_at for one in world.running], default=0) > world.now + 0.05:

@@ -1,5 +1,7 @@
 """What can happen to the core."""
 
+from collections.abc import Collection
+
 from msgspec import Struct
 
 from dibs_coordinator.core.model import Failure, Finished, Job, Node, Volume
@@ -36,7 +38,7 @@ class Held(Event):
 class Requeued(Event):
     job: Job  # Its `failure` is already the lowest of those that stay.
     finished: list[Finished]  # The ended tasks to run again.
-    running: list[int]  # The positions to stop and run again.
+    running: Collection[int]  # The positions to stop and run again.
     outcomes: dict[int, State]
 
 

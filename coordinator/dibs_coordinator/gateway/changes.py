@@ -3,9 +3,10 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Annotated, Any
+from weakref import WeakValueDictionary
 
 from dibs_coordinator.core.events import VolumeChanged
 from dibs_coordinator.gateway.agents import Agents
@@ -14,6 +15,7 @@ from dibs_coordinator.service import administration, submitting
 from dibs_coordinator.service.access import Caller
 from dibs_coordinator.service.administration import Options
 from dibs_coordinator.service.coordinator import Coordinator
+from dibs_coordinator.service.slices import Steps, run_once
 from dibs_shared import api
 from dibs_shared.errors import BadInput, Conflict, Denied, NotFound
 from dibs_shared.link import DeleteVolume
@@ -23,15 +25,35 @@ _RECALL_WAIT_SECONDS = 2
 KeyedIds = Annotated[api.Ids, "The request may carry an Idempotency-Key."]
 
 
+def _key_of(call: Call) -> str | None:
+    key = call.request.headers.get("Idempotency-Key")
+    if key and not (key.isascii() and len(key) <= 200):
+        raise BadInput("An Idempotency-Key is at most 200 ASCII characters.")
+    return key and f"{call.caller.name} {key} {call.request.path}".encode(errors="replace").decode()
+
+
 class Changes:
     def __init__(self, coordinator: Coordinator, agents: Agents) -> None:
         self._coordinator, self._agents = coordinator, agents
+        self._turns = WeakValueDictionary[str, asyncio.Lock]()  # A request may be sent again while it is under way.
 
-    def by(
-        self, operation: Callable[[Coordinator, Caller, Any], list[int]], kind: type[api.Request], recalls: bool = False
-    ) -> Handle:
+    def by(self, operation: Callable[[Coordinator, Caller, Any], list[int]], kind: type[api.Request]) -> Handle:
         async def handle(call: Call, body: api.Request) -> KeyedIds:
-            ids = await self._once(call, partial(operation, self._coordinator, call.caller, body))
+            return api.Ids(await self._once(call, partial(operation, self._coordinator, call.caller, body)))
+
+        handle.__annotations__["body"] = kind
+        return handle
+
+    def in_slices(
+        self,
+        operation: Callable[[Coordinator, Caller, Any, list[int]], Steps],
+        kind: type[api.Selection],
+        recalls: bool = False,
+    ) -> Handle:
+        async def handle(call: Call, body: api.Selection) -> KeyedIds:
+            key = _key_of(call)
+            async with self._turns.setdefault(key, asyncio.Lock()) if key else nullcontext():
+                ids = await run_once(self._coordinator, key, partial(operation, self._coordinator, call.caller, body))
             if recalls:
                 await self._await_recalls(ids)
             return api.Ids(ids)
@@ -50,10 +72,7 @@ class Changes:
         return api.Ids(await self._once(call, change))
 
     async def _once(self, call: Call, operation: Callable[[], list[int] | None]) -> list[int]:
-        coordinator, key = self._coordinator, call.request.headers.get("Idempotency-Key")
-        if key and not (key.isascii() and len(key) <= 200):
-            raise BadInput("An Idempotency-Key is at most 200 ASCII characters.")
-        key = key and f"{call.caller.name} {key} {call.request.path}".encode(errors="replace").decode()
+        coordinator, key = self._coordinator, _key_of(call)
         ids = coordinator.store.reply_to(key) if key else None
         if ids is None:
             ids = operation() or []
@@ -76,7 +95,7 @@ class Changes:
 
         with suppress(TimeoutError):
             async with asyncio.timeout(_RECALL_WAIT_SECONDS):
-                for id in ids:
+                for id in coordinator.cluster.leases_of.keys() & ids:
                     while unconfirmed(id):
                         with coordinator.watching(id) as change:
                             await change

@@ -2,24 +2,29 @@
 
 import asyncio
 import os
+from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
-
-from msgspec.structs import replace
+from typing import TypeVar
 
 from dibs_coordinator.gateway import elsewhere, overview
 from dibs_coordinator.gateway.http import Call
 from dibs_coordinator.gateway.views import Views
 from dibs_coordinator.service import accounting, administration, submitting
 from dibs_coordinator.service.coordinator import Coordinator
-from dibs_coordinator.service.lookup import Target, find
+from dibs_coordinator.service.lookup import Target, find, find_all
+from dibs_coordinator.service.slices import pause, sliced
 from dibs_shared import VERSION, api
 from dibs_shared.settings import Policy
 from dibs_shared.usage import UsageQuery, UsageReport
+
+_TOTALS_KEPT = 64
+Part = TypeVar("Part")
 
 
 class Queries:
     def __init__(self, coordinator: Coordinator) -> None:
         self._coordinator = coordinator
+        self._totals: dict[tuple[object, ...], int] = {}
 
     async def health(self, call: Call) -> api.Health:
         return api.Health("ok", len(self._coordinator.links), os.getpid(), VERSION)
@@ -96,22 +101,43 @@ class Queries:
         return views.environment(find(self._coordinator, call.part("id")).job)
 
     async def jobs(self, call: Call, query: api.Listing) -> api.JobPage:
-        coordinator, views = self._coordinator, Views(self._coordinator)
+        coordinator, jobs = self._coordinator, list[api.JobInfo]()
+        coordinator.flush()
         if query.ids:
-            targets = [find(coordinator, id) for id in query.ids]
+            targets = find_all(coordinator, map(api.parse_id, map(str, query.ids)))
             return api.JobPage(await self._infos(targets), len(targets))
-        found = coordinator.history.page(replace(query, limit=query.limit + 1))
-        jobs = [views.info(Target(job)) for job in found[: query.limit]]
-        if len(found) > len(jobs):
-            call.goes_on_after(jobs[-1].id)
-        if query.all or query.filtered:
-            return api.JobPage(jobs, coordinator.history.count(query))
-        return api.JobPage(jobs, len(coordinator.cluster.jobs))
+        async for block in self._paced(coordinator.history.blocks(query.all, query.after, query.newest_first)):
+            views, found = Views(coordinator), coordinator.history.page(query, block, query.limit + 1 - len(jobs))
+            jobs += [views.info(Target(coordinator.cluster.jobs.get(job.id, job))) for job in found]
+            if len(jobs) > query.limit:
+                call.goes_on_after(jobs[-2].id)
+                return api.JobPage(jobs[:-1], await self._total(query))
+        return api.JobPage(jobs, len(jobs) if query.after is None else await self._total(query))
+
+    async def _total(self, query: api.Listing) -> int:
+        """A later page repeats the count that was made for a first one. Counting for each would be quadratic."""
+        history, key = self._coordinator.history, (query.all, query.user, query.queue, query.name)
+        if not (query.all or query.filtered):
+            return len(self._coordinator.cluster.jobs)
+        total = self._totals.pop(key, None)
+        if total is None or query.after is None:
+            total = sum([history.count(query, block) async for block in self._paced(history.blocks(query.all))])
+        self._totals[key] = total
+        if len(self._totals) > _TOTALS_KEPT:
+            del self._totals[next(iter(self._totals))]
+        return total
+
+    async def _paced(self, parts: Iterable[Part]) -> AsyncIterator[Part]:
+        """Others are served between the parts."""
+        self._coordinator.flush()
+        for number, part in enumerate(parts):
+            if number:
+                await pause(self._coordinator)
+            yield part
 
     async def wait(self, call: Call, body: api.Wait) -> api.Progress:
-        coordinator = self._coordinator
-        coordinator.flush()
-        targets = [find(coordinator, id) for id in body.ids]
+        coordinator, parts = self._coordinator, sliced([api.parse_id(str(id)) for id in body.ids])
+        targets = [target async for names in self._paced(parts) for target in find_all(coordinator, names)]
 
         def unfinished(target: Target) -> bool:
             if target.position is None:
@@ -125,15 +151,16 @@ class Queries:
                     while unfinished(target):
                         with coordinator.watching(target.job.id) as change:
                             await change
-        coordinator.flush()
-        targets = [Target(coordinator.job(job.id), position) for job, position in targets]
-        progress = api.Progress(tasks=sum(len(target.positions) for target in targets), ended=0, failed=0)
-        for target in targets:
-            if target.position is None:
-                progress.ended += target.job.size - target.job.unfinished
-                progress.failed += target.job.failed
-            else:
-                progress.ended += not unfinished(target)
-        if progress.ended == progress.tasks:
-            progress.jobs = await self._infos(targets)
+        progress, infos = api.Progress(tasks=0, ended=0, failed=0), list[api.JobInfo]()
+        async for names in self._paced(parts):
+            for target in (targets := find_all(coordinator, names)):
+                progress.tasks += len(target.positions)
+                if target.position is None:
+                    progress.ended += target.job.size - target.job.unfinished
+                    progress.failed += target.job.failed
+                else:
+                    progress.ended += not unfinished(target)
+            if progress.ended == progress.tasks:
+                infos += await self._infos(targets)
+        progress.jobs = infos if progress.ended == progress.tasks else None
         return progress

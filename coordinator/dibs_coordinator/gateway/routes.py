@@ -17,7 +17,7 @@ from dibs_coordinator.gateway.status import assets
 from dibs_coordinator.gateway.status.board import Board
 from dibs_coordinator.gateway.streams import Streams
 from dibs_coordinator.gateway.workers import Workers
-from dibs_coordinator.service import administration, operations, requeueing, submitting, tokens
+from dibs_coordinator.service import administration, operations, requeueing, submitting, tokens, updating
 from dibs_coordinator.service.dispatcher import Dispatcher
 from dibs_shared import api
 from dibs_shared.carbon import CLUSTER_OPTIONS
@@ -55,13 +55,16 @@ def routes(
 
     # Those that name their jobs in the body check each job's owner themselves.
     yield post("/v1/jobs", USER, change.by(submitting.submit, api.Submission), "Submit jobs: all, or none.")
-    update, changeable = change.by(submitting.update, api.Update), tuple((name, OPTIONS[name]) for name in CHANGEABLE)
+    update, changeable = (
+        change.in_slices(updating.update, api.Update),
+        tuple((name, OPTIONS[name]) for name in CHANGEABLE),
+    )
     yield post("/v1/jobs/update", USER, update, "Change what waiting jobs ask for.", changeable)
-    cancel, hold = (change.by(one, api.Selection, recalls=True) for one in (operations.cancel, operations.hold))
+    cancel, hold = (change.in_slices(one, api.Selection, recalls=True) for one in (operations.cancel, operations.hold))
     yield post("/v1/jobs/cancel", USER, cancel, "Stop jobs or tasks.")
     yield post("/v1/jobs/hold", USER, hold, "Keep jobs' waiting tasks from starting.")
-    yield post("/v1/jobs/release", USER, change.by(operations.release, api.Selection), "Let held jobs start.")
-    yield post("/v1/jobs/requeue", USER, change.by(requeueing.requeue, api.Requeue), "Run jobs or tasks again.")
+    yield post("/v1/jobs/release", USER, change.in_slices(operations.release, api.Selection), "Let held jobs start.")
+    yield post("/v1/jobs/requeue", USER, change.in_slices(requeueing.requeue, api.Requeue), "Run jobs or tasks again.")
     yield post("/v1/jobs/dry-run", USER, show.dry_run, "Where and when jobs would start.")
     yield post("/v1/jobs/wait", USER, show.wait, "Wait up to 30 s for jobs to end.")
     yield get("/v1/jobs", USER, show.jobs, "List jobs.")
@@ -75,7 +78,7 @@ def routes(
     yield get("/v1/history", USER, show.history, "The ended jobs that ran, for a replay.")
     yield get("/v1/usage", USER, show.usage, "Hours, efficiency, carbon and waste.")
 
-    dismiss = change.by(operations.dismiss, api.Selection)
+    dismiss = change.in_slices(operations.dismiss, api.Selection)
     yield post("/v1/workers/send", USER, workers.send, "Send bytes to an Executor's workers.")
     yield post("/v1/workers/collect", USER, workers.collect, "Wait up to 30 s for workers' replies, or their ends.")
     yield post("/v1/workers/dismiss", USER, dismiss, "End the workers that have not started.")

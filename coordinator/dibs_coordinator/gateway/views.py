@@ -192,7 +192,7 @@ class Views:
         return tasks
 
     def past(self, page: Page) -> History:
-        jobs, past = self._history.page(Listing(all=True, after=page.after, limit=page.limit)), []
+        jobs, past = self._history.page(Listing(all=True), range(page.after + 1, 1 << 62), page.limit), []
         for job in jobs:
             runs = None if job.unfinished or job.ask.shape.inside else self._history.mean_seconds(job.id)
             if runs is not None:

@@ -85,7 +85,8 @@ def _take(coordinator: Coordinator, user: Caller, order: Order) -> Handover:
 
 def _follow(coordinator: Coordinator, user: Caller, order: Order, job: int, requeue: bool) -> None:
     if requeue:
-        requeueing.requeue(coordinator, user, api.Requeue([job], failed=order.only_failed))
+        # Without a pause, so that it shares its commit with the record of the order.
+        list(requeueing.requeue(coordinator, user, api.Requeue([job], failed=order.only_failed), []))
     for position in order.cancelled_tasks if not coordinator.job(job).gang else ():
         coordinator.apply(Cancelled(job, position))
     if order.cancelled:

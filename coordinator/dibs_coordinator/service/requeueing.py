@@ -1,72 +1,109 @@
 """Running tasks again, with the jobs that failed for want of them."""
 
 from collections import Counter
-from heapq import heapify, heappop, heappush
+from collections.abc import Generator
+from heapq import heappop, heappush
+from itertools import count
 
 from dibs_coordinator.core.events import Requeued
 from dibs_coordinator.core.model import Job
 from dibs_coordinator.core.queue_rules import open_queue
-from dibs_coordinator.service import flexible
+from dibs_coordinator.service import flexible, slices
 from dibs_coordinator.service.access import Caller
 from dibs_coordinator.service.coordinator import Coordinator
-from dibs_coordinator.service.lookup import Target, select
 from dibs_coordinator.service.operations import refuse_lone_ranks
-from dibs_coordinator.service.submitting import check_room_for_jobs, outcomes_for
+from dibs_coordinator.service.submitting import add_outcomes, check_room_for_jobs
 from dibs_shared import api
 from dibs_shared.errors import Conflict
 
+Outcomes = dict[int, api.State]
 
-def requeue(coordinator: Coordinator, caller: Caller, request: api.Requeue) -> list[int]:
-    wanted: dict[int, list[Target]] = {}
-    for target in refuse_lone_ranks(coordinator, "requeue", select(coordinator, caller, request, with_ended=True)):
-        outcomes_for(coordinator, target.job)  # A parent may have been erased.
-        if target.job.ask.shape.inside:
-            if request.ids:
-                raise Conflict(f"Job {target.job.id} ran inside another. Use `dibs exec` again.")
-            continue
-        if not target.job.unfinished:
-            open_queue(coordinator.cluster, target.job.ask.queue, target.job.ask.user)
-        elif target.job.cancelling or (target.job.gang and target.job.gang.stopping == "cancel"):
-            id = target.job.id
-            raise Conflict(f"Job {id} is still being stopped. Run `dibs wait {id}`, then requeue it.")
-        wanted.setdefault(target.job.id, []).append(target)
 
-    for user, count in Counter(job.ask.user for (job, _), *_ in wanted.values() if not job.unfinished).items():
-        check_room_for_jobs(coordinator, user, count)
-
+def requeue(coordinator: Coordinator, caller: Caller, request: api.Requeue, changed: list[int]) -> slices.Steps:
+    """The jobs already in `changed` were requeued before a restart, and must not be again."""
+    done, outcomes = set(changed), Outcomes()
+    wanted = yield from _choose(coordinator, caller, request, done)
     # A parent's id is below its child's, so going by id brings back every parent before its children.
-    due, seen, requeued = list(wanted), set(wanted), []
-    heapify(due)
-    with coordinator.changing():
-        while due:
-            if not (job := coordinator.cluster.jobs.get(id := heappop(due)) or coordinator.history.job(id)):
+    due = sorted(seen := wanted.keys() | done)
+    for step in count(1):
+        if not due:
+            return
+        if (id := heappop(due)) not in done:
+            with coordinator.changing():
+                is_requeued = _visit(coordinator, id, wanted.get(id), request.failed, outcomes)
+            changed += [id] * is_requeued
+        if id in done or is_requeued:
+            for child in set(coordinator.history.dependents(id)) - seen:
+                seen.add(child)
+                heappush(due, child)
+        if due and step % slices.SLICE == 0:
+            yield
+            outcomes.clear()
+
+
+def _choose(
+    coordinator: Coordinator, caller: Caller, request: api.Requeue, done: set[int]
+) -> Generator[None, None, dict[int, list[range]]]:
+    """Returns the positions that are wanted of each job."""
+    names = yield from slices.select(coordinator, caller, request, with_ended=True)
+    wanted, returning = dict[int, list[range]](), Counter[str]()
+    for number, part in enumerate(slices.sliced([name for name in names if name[0] not in done] if done else names)):
+        if number:
+            yield
+        outcomes = Outcomes()
+        for target in refuse_lone_ranks(coordinator, "requeue", slices.owned(coordinator, caller, part)):
+            job = target.job
+            if job.ask.shape.inside:
+                if request.ids:
+                    raise Conflict(f"Job {job.id} ran inside another. Use `dibs exec` again.")
                 continue
-            if job.id in wanted:
-                changed = _requeue(coordinator, job, [one.positions for one in wanted[job.id]], request.failed)
-            else:
-                queue = coordinator.cluster.queues.by_name.get(job.ask.queue)
-                if (
-                    queue is None
-                    or queue.children
-                    or not all(coordinator.history.job(id) for id, _ in job.dependencies)
-                ):
-                    continue
-                orphaned = job.failure and job.failure.reason == "dependency" and not job.cancelling
-                changed = _requeue(coordinator, job, [range(job.size)] if orphaned else [], only_failed=True)
-            if changed:
-                requeued.append(job.id)
-                for child in set(coordinator.history.dependents(job.id)) - seen:
-                    seen.add(child)
-                    heappush(due, child)
-    return requeued
+            if job.id not in wanted:
+                _check(coordinator, job, outcomes)
+                wanted[job.id] = []
+                returning[job.ask.user] += not job.unfinished
+            # One that has yet to start is left alone, though it may have started by its turn.
+            is_new = job.unfinished == job.size and job.id not in coordinator.cluster.leases_of
+            if not is_new or job.id in coordinator.book.unfinished:
+                wanted[job.id].append(target.positions)
+    for user, more in (+returning).items():
+        check_room_for_jobs(coordinator, user, more)
+    return wanted
 
 
-def _requeue(coordinator: Coordinator, job: Job, ranges: list[range], only_failed: bool) -> bool:
+def _check(coordinator: Coordinator, job: Job, outcomes: Outcomes) -> None:
+    add_outcomes(coordinator, job, outcomes)  # A parent may have been erased.
+    if not job.unfinished:
+        open_queue(coordinator.cluster, job.ask.queue, job.ask.user)
+    elif job.cancelling or (job.gang and job.gang.stopping == "cancel"):
+        raise Conflict(f"Job {job.id} is still being stopped. Run `dibs wait {job.id}`, then requeue it.")
+
+
+def _visit(
+    coordinator: Coordinator, id: int, ranges: list[range] | None, only_failed: bool, outcomes: Outcomes
+) -> bool:
+    """Without `ranges`, it is the child of a requeued job. What can no longer be requeued is left as it is."""
+    try:
+        job = coordinator.job(id)
+        add_outcomes(coordinator, job, outcomes)
+        if ranges is not None:
+            _check(coordinator, job, outcomes)
+    except slices.REFUSALS:
+        return False
+    if ranges is None:
+        queue = coordinator.cluster.queues.by_name.get(job.ask.queue)
+        if queue is None or queue.children:
+            return False
+        orphaned = job.failure and job.failure.reason == "dependency" and not job.cancelling
+        ranges, only_failed = [range(job.size)] if orphaned else [], True
+    return _requeue(coordinator, job, ranges, only_failed, outcomes)
+
+
+def _requeue(coordinator: Coordinator, job: Job, ranges: list[range], only_failed: bool, outcomes: Outcomes) -> bool:
     if (record := coordinator.book.record(job.id)) is None:
-        return _requeue_here(coordinator, job, ranges, only_failed)
+        return _requeue_here(coordinator, job, ranges, only_failed, outcomes)
     if not record.is_elsewhere:
         has_ended = not job.unfinished
-        changed = _requeue_here(coordinator, job, ranges, only_failed)
+        changed = _requeue_here(coordinator, job, ranges, only_failed, outcomes)
         if not (changed and has_ended):
             return changed
     elif ranges and job.failure and job.failure.reason == "dependency":  # Its last requeue has yet to be sent.
@@ -76,25 +113,22 @@ def _requeue(coordinator: Coordinator, job: Job, ranges: list[range], only_faile
     if record.is_elsewhere and not job.unfinished:
         if not coordinator.book.home_of(record):
             return False
-        _requeue_here(coordinator, job, [range(job.size)], only_failed=False)
+        _requeue_here(coordinator, job, [range(job.size)], only_failed=False, outcomes=outcomes)
     flexible.requeued(coordinator, job, record, only_failed)
     return True
 
 
-def _requeue_here(coordinator: Coordinator, job: Job, ranges: list[range], only_failed: bool) -> bool:
+def _requeue_here(
+    coordinator: Coordinator, job: Job, ranges: list[range], only_failed: bool, outcomes: Outcomes
+) -> bool:
     if job.gang and ranges:  # A gang runs again whole, or not at all.
         if only_failed and (job.unfinished or not job.failed):
             return False
         only_failed = False
-    finished = []
-    for positions in () if job.gang and job.unfinished else ranges:
-        reopened, job.failure = coordinator.history.reopen(job, positions, only_failed)
-        finished += reopened
-    running = [
-        lease.first
-        for lease in coordinator.cluster.running(job.id)
-        if not only_failed and any(lease.first in one for one in ranges)
-    ]
+    finished, job.failure = coordinator.history.reopen(job, [] if job.gang and job.unfinished else ranges, only_failed)
+    running = set() if only_failed else {lease.first for lease in coordinator.cluster.running(job.id)}
+    if running and range(job.size) not in ranges:
+        running &= {positions.start for positions in ranges}  # Anything less than the job is one task.
     if finished or job.unfinished:
-        coordinator.apply(Requeued(job, finished, running, outcomes_for(coordinator, job)))
+        coordinator.apply(Requeued(job, finished, running, outcomes))
     return bool(finished or running)

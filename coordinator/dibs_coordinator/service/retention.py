@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import cache, partial
 
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.store import decode_job
@@ -37,12 +38,15 @@ async def prune(coordinator: Coordinator, before: float) -> None:
         if not jobs or jobs[0].submitted_at >= before:
             break
         last = jobs[-1].id
+        # A job that depends on another may yet be requeued. Many parents may share it, and it is then read once.
+        is_recent = cache(partial(_is_recent, coordinator, before))
         old = [
-            job.id for job in jobs if (job.ended_at or before) < before and not _is_needed(coordinator, job.id, before)
+            job.id
+            for job in jobs
+            if (job.ended_at or before) < before and not any(map(is_recent, coordinator.history.dependents(job.id)))
         ]
         with coordinator.changing():
-            coordinator.store.retire_job_ids()
-            db.executemany("DELETE FROM jobs WHERE id = ?", [(id,) for id in old])
+            coordinator.history.erase(old)
         await coordinator.committed()
 
     query = "SELECT job FROM specs WHERE job <= ? AND NOT EXISTS (SELECT * FROM jobs WHERE id = job) LIMIT ?"
@@ -62,10 +66,9 @@ async def prune(coordinator: Coordinator, before: float) -> None:
         coordinator.store.empty_log()  # The log holds old copies of the pages.
 
 
-def _is_needed(coordinator: Coordinator, id: int, before: float) -> bool:
-    """A job that depends on it may yet be requeued."""
-    children = filter(None, map(coordinator.history.job, coordinator.history.dependents(id)))
-    return any((child.ended_at or before) >= before for child in children)
+def _is_recent(coordinator: Coordinator, before: float, id: int) -> bool:
+    job = coordinator.history.job(id)
+    return job is not None and (job.ended_at or before) >= before
 
 
 def _erase(coordinator: Coordinator, ids: list[int]) -> None:

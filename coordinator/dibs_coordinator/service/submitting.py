@@ -1,4 +1,4 @@
-"""Requests that make a job, or change what it asks for. Each is checked whole before any of it is applied."""
+"""Requests that make a job. Each is checked whole before any of it is applied."""
 
 import time
 from collections.abc import Callable
@@ -9,18 +9,17 @@ from msgspec import msgpack, structs
 
 from dibs_coordinator.core import why
 from dibs_coordinator.core.admission import Admitter
-from dibs_coordinator.core.events import Held, Submitted, Updated
+from dibs_coordinator.core.events import Submitted
 from dibs_coordinator.core.model import Ask, Job, Shape, Where
 from dibs_coordinator.planner.model import Flexible
 from dibs_coordinator.service import administration, flexible
 from dibs_coordinator.service.access import Caller
 from dibs_coordinator.service.coordinator import Coordinator
-from dibs_coordinator.service.lookup import find, select, spec_of
+from dibs_coordinator.service.lookup import find, spec_of
 from dibs_shared import api
 from dibs_shared.carbon import Load
 from dibs_shared.errors import BadInput, Conflict, Denied, NeverFits, NotFound, TooLarge
-from dibs_shared.options import flag_of
-from dibs_shared.spec import CHANGEABLE, OPTIONS, JobSpec, check_spec, check_variables
+from dibs_shared.spec import JobSpec, check_spec, check_variables
 from dibs_shared.units import count_of
 
 _MAX_DRY_RUNS = 100
@@ -34,9 +33,11 @@ def check_room_for_jobs(coordinator: Coordinator, user: str, more: int) -> None:
         raise TooLarge(f"You have {count_of(has, 'unfinished job')}, and the limit is {most:,}. Wait, or use an array.")
 
 
-def outcomes_for(coordinator: Coordinator, job: Job) -> dict[int, api.State]:
-    parents = [coordinator.job(parent) for parent, _ in job.dependencies]
-    return {parent.id: parent.outcome for parent in parents if parent.outcome}
+def add_outcomes(coordinator: Coordinator, job: Job, outcomes: dict[int, api.State]) -> None:
+    """Of its parents that have ended. Many jobs may share one, which is then read once."""
+    for parent, _ in job.dependencies:
+        if parent not in outcomes and (outcome := coordinator.job(parent).outcome):
+            outcomes[parent] = outcome
 
 
 class Admitted(NamedTuple):
@@ -46,7 +47,7 @@ class Admitted(NamedTuple):
     flexible: list[Flexible]
 
 
-def _admit_flexible(
+def admit_flexible(
     coordinator: Coordinator,
     admit_by: Callable[[Admitter], Job],
     admitter: Admitter,
@@ -77,14 +78,14 @@ def admit(coordinator: Coordinator, caller: Caller, request: api.Submission) -> 
             lines[id], spec.array, spec.each = spec.each, f"1-{len(spec.each)}", None
         if spec.is_flexible:
             admit_by = methodcaller("admit", id, spec, caller.name, caller.is_admin, now)
-            job, record = _admit_flexible(coordinator, admit_by, admitter, spec, loads)
+            job, record = admit_flexible(coordinator, admit_by, admitter, spec, loads)
             records.append(record)
         else:
             job = admitter.admit(id, spec, caller.name, caller.is_admin, now)
         jobs.append(job)
         if job.dependencies:
             try:
-                outcomes.update(outcomes_for(coordinator, job))
+                add_outcomes(coordinator, job, outcomes)
             except NotFound as error:
                 raise NotFound(f"--after: {error}") from None
     if names := {name for job in jobs for name, _ in job.ask.shape.volumes}:
@@ -110,63 +111,6 @@ def dry_run(coordinator: Coordinator, caller: Caller, request: api.Submission) -
         else:
             answers.append(why.dry_run(cluster, job, spec, caller.is_admin))
     return answers
-
-
-def update(coordinator: Coordinator, caller: Caller, request: api.Update) -> list[int]:
-    changes = OPTIONS.read_all(request.options)
-    if fixed := changes.keys() - CHANGEABLE:
-        raise BadInput(f"{flag_of(min(fixed))} cannot be changed. Cancel the job and submit it again.")
-    if not changes:
-        raise BadInput("Say what to change, as in: dibs update 12 --cpus 2")
-    cluster, admitter, updated = (
-        coordinator.cluster,
-        Admitter(coordinator.cluster),
-        list[tuple[Job, JobSpec, Flexible | None]](),
-    )
-    loads: dict[str, Load | None] = {}
-    for job, position in select(coordinator, caller, request):
-        if position is not None:
-            raise BadInput(f"Only whole jobs can be changed. Name the job: {job.id}.")
-        before = coordinator.book.unfinished.get(job.id)
-        if (
-            job.id not in cluster.waiting
-            or (before and before.is_elsewhere)
-            or (job.gang and (job.id in cluster.leases_of or job.unfinished < job.size))
-        ):
-            if request.ids:
-                raise Conflict(f"Only waiting work can be changed, and job {job.id} has started, left or ended.")
-            continue
-        replaced = {"cpus": None} if "cores" in changes else {"cores": None} if "cpus" in changes else {}
-        spec = structs.replace(spec_of(coordinator, job.id), **replaced | changes)
-        if spec.queue != job.ask.queue and job.id in cluster.leases_of:
-            raise Conflict(
-                f"Job {job.id} has tasks running in queue {job.ask.queue}. Hold it, and move it once they end."
-            )
-        if bool(spec.tasks) != bool(job.gang):
-            raise BadInput(f"Job {job.id} is not a gang, and cannot become one. Submit it again.")
-        check_spec(spec)
-        admit_by = methodcaller("admit", job.id, spec, job.ask.user, caller.is_admin, job.submitted_at, job.ask.queue)
-        is_untouched = job.unfinished == job.size and job.started_at is None and job.id not in cluster.leases_of
-        if (before or spec.is_flexible) and is_untouched:
-            new, record = _admit_flexible(coordinator, admit_by, admitter, spec, loads)
-            record.is_held = before.is_held if before and flexible.is_planners(coordinator, job) else job.held
-            if before:
-                record.key, record.serial = before.key, before.serial
-            updated.append((new, spec, record))
-        elif changes.keys() & {"deadline", "suspendable", "cluster"}:
-            raise Conflict(f"Job {job.id} has started, so it is too late to plan it afresh.")
-        else:
-            updated.append((admit_by(admitter), spec, None))
-    with coordinator.changing():
-        for job, spec, planned in updated:
-            coordinator.apply(Updated(job))
-            coordinator.store.replace_spec(job.id, msgpack.encode(spec))
-            coordinator.on_update(job.id)
-            if planned:
-                if not cluster.jobs[job.id].held:  # Holding it anew would end a restore's doubt.
-                    coordinator.apply(Held(job.id, True))
-                flexible.changed(coordinator, planned)
-    return [job.id for job, *_ in updated]
 
 
 def exec_in(coordinator: Coordinator, id: str, request: api.Exec) -> list[int]:
