@@ -255,7 +255,7 @@ class World:
                 self.ended(process, succeeded=False)
             return []
 
-        timed = "service.coordinator", "service.operations", "service.backups"
+        timed = "service.coordinator", "service.submitting", "service.backups"
         stand_ins = {f"dibs_coordinator.{module}.time": clock for module in timed}
         stand_ins |= {f"dibs_agent.{module}.time": clock for module in ("agent", "flock", "shepherd.loop")}
         stand_ins |= {
