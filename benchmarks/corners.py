@@ -1,6 +1,6 @@
 """Every kind of request at three sizes, and odd shapes of work. docs/performance.md has the method.
 
-Name measurements on the command line to run only those.
+Name measurements or sizes on the command line to run only those.
 """
 
 import multiprocessing
@@ -20,8 +20,9 @@ from scripting import write_a_year
 import dibs
 from dibs_coordinator.service.schema import MIGRATIONS
 from dibs_coordinator.service.store import STORE_NAME
+from dibs_shared.api import MAX_JOBS_PER_REQUEST
 
-SIZES = (10, 10), (10_000, 10_000), (1_000_000, 100_000)  # Ended jobs in the store, and jobs worked on.
+SIZES = 10, 10_000, 1_000_000
 TRUE = {"command": ["true"]}
 
 
@@ -60,8 +61,9 @@ def command(home, *words):
     subprocess.run([DIBS, *map(str, words)], env=env, stdout=subprocess.DEVNULL, check=True)
 
 
-def at_each_size(*measures):
-    for ended, count in SIZES:
+def at_each_size(sizes, measures):
+    for ended in sizes:
+        count = min(ended, MAX_JOBS_PER_REQUEST)
         with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
             (head := Head(folder)).home.create()
             write_a_year(Path(head.home.folder, STORE_NAME), ended, len(MIGRATIONS))
@@ -182,10 +184,9 @@ def running():
 
 if __name__ == "__main__":
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    if sizes := os.environ.get("SIZES"):
-        SIZES = eval(sizes)
-    is_wanted = lambda measure: measure.__name__ in sys.argv[1:] or not sys.argv[1:]  # noqa: E731
-    if wanted := list(filter(is_wanted, (looking, changing, depending, splitting, differing))):
-        at_each_size(*wanted)
-    if is_wanted(running):
+    names = [word for word in sys.argv[1:] if not word.isdecimal()]
+    measures = looking, changing, depending, splitting, differing
+    if wanted := [measure for measure in measures if measure.__name__ in names or not names]:
+        at_each_size([int(word) for word in sys.argv[1:] if word.isdecimal()] or SIZES, wanted)
+    if "running" in names or not names:
         running()
