@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: compiled demo test test-live test-rest lint bench bench-data faults soak constraints
+.PHONY: compiled demo test test-live test-rest lint check-wheel check-installs bench bench-data faults soak constraints
 
 $(VENV)/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -31,6 +31,13 @@ lint: $(VENV)/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# These install from a package index, outside the clone. ARGS="--python OLDEST --python NEWEST" tries others.
+check-wheel:
+	$(PYTHON) -m tests.installs uv:wheel
+
+check-installs:
+	$(PYTHON) -m tests.installs $(ARGS)
 
 bench: compiled
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'

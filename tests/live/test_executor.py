@@ -74,7 +74,7 @@ def test_values_output_and_exceptions_come_back(executor, client):
         with pytest.raises(dibs.CallFailed, match="Awkward: 1 and 2"):
             pool.submit(raises, lambda: Awkward(1, 2)).result()
         assert "the result" in pool.submit(threading.Lock).exception().__notes__[0]
-        assert "the arguments" in pool.submit(id, threading.Lock()).exception().__notes__[0]
+        assert "the arguments" in pool.submit(id, threading.Lock()).exception().__notes__[-1]
     assert client.job(executor.jobs()[0].id).logs() == "said\ntoo\n"
 
 

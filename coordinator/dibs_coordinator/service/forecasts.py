@@ -23,7 +23,7 @@ _ANSWER_SECONDS, _MAX_BYTES = 30, 4 << 20
 
 
 class _Point(Struct, rename="camel"):
-    datetime: datetime
+    at: datetime = field(name="datetime")  # From Python 3.14, a field would hide the type of its name.
     carbon_intensity: float | None = None
 
 
@@ -81,7 +81,7 @@ def read_reply(grid: Grid, body: bytes) -> Series:
             for one in (data.data if isinstance(data, _Region) else data)
         ]
     else:
-        points = [(one.datetime, one.carbon_intensity) for one in json.decode(body, type=_Forecast).forecast]
+        points = [(one.at, one.carbon_intensity) for one in json.decode(body, type=_Forecast).forecast]
     series = Series.of(
         (at.replace(tzinfo=at.tzinfo or UTC).timestamp(), grams)
         for at, grams in points
