@@ -5,8 +5,12 @@ import subprocess
 
 import pytest
 
-from dibs_shared.errors import BadInput
+from dibs_shared.errors import BadInput, Conflict
 from tests.harness import DIBS, gated
+
+
+def rows(done):
+    return {" ".join(line.split()) for line in done.stdout.splitlines()}
 
 
 def test_a_queue_takes_the_members_of_a_group_and_lists_its_rules(site):
@@ -23,8 +27,8 @@ def test_a_draining_node_names_what_it_still_runs_and_a_gang_blames_the_drain(cl
     job = cluster.running(gated(tmp_path / "go"), array="7-8%1", signal="USR1", grace="3s")
     client.drain_node(node)
     try:
-        assert f"\nrunning      {job.id}.7\n" in cluster.dibs("node", "show", node).stdout
-        assert "--signal USR1 --grace 3s" in cluster.dibs("show", job.id).stdout
+        assert f"running {job.id}.7" in rows(cluster.dibs("node", "show", node))
+        assert {"other options --signal USR1", "grace 3s"} <= rows(cluster.dibs("show", job.id))
         assert client.submit(["true"], tasks=2).show().reason == "drained"
     finally:
         client.resume_node(node)
@@ -42,3 +46,25 @@ def test_the_folder_of_a_shared_cluster_that_is_down_does_not_become_a_personal_
     for command in (["ls"], ["run", "true"], ["up"]):
         assert "is down. Start `dibs coordinator`" in fresh.dibs(*command, status=1).stderr
     assert not os.path.exists(fresh.home.wanted)
+
+
+def test_failed_tasks_are_given_more_and_rerun(cluster, client, tmp_path):
+    job = client.submit(["sh", "-c", "test -e more || exec sleep 600"], array="1-2", time="0.1s")
+    job.wait()
+    (tmp_path / "more").touch()
+    assert f"dibs update {job.id} --time TIME && dibs requeue --failed {job.id}" in cluster.dibs("show", job.id).stdout
+    with pytest.raises(Conflict, match="--queue is for waiting work"):
+        client.update(job, {"queue": "default"})
+    assert client.update(job, {"time": "1h", "name": "longer"}) == [job.id]
+    assert [(one.id, one.state) for one in client.ls(all=True, name="longer")] == [(job.id, "failed")]
+    job.requeue(failed=True)
+    assert (job.wait().state, job.show().time) == ("succeeded", 3600)
+    with pytest.raises(Conflict, match="Only waiting or failed work"):
+        client.update(job, {"time": "2h"})
+
+
+def test_a_broken_chain_names_the_job_that_brings_it_back(client):
+    first = client.submit(["false"], hold=True)
+    last = client.submit(["true"], after=client.submit(["true"], after=first))
+    first.release()
+    assert f"`dibs requeue --failed {first.id}`" in last.wait().message

@@ -64,11 +64,14 @@ requeue.params.append(click.Option(["--failed"], is_flag=True, help="Only the ta
 @click.option("--user", metavar="USER", help="The jobs of this user.")
 @display.json_option
 def update(ids: tuple[str, ...], user: str | None, as_json: bool, **options: Any) -> None:
-    """Change what waiting jobs ask for. Without ids, --queue and --name choose the jobs instead.
+    """Change what waiting or failed jobs ask for. Without ids, --queue and --name choose waiting jobs instead.
+
+    A job that has failed runs again only after `dibs requeue --failed`.
 
     \b
-    Example:
+    Examples:
       dibs update 12 --cpus 2 --time 30m
+      dibs update 12 --mem 8G
     """
     filters = given({"user": user} | ({} if ids else {name: options.pop(name) for name in ("queue", "name")}))
     if not ids and not filters:

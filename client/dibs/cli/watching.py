@@ -15,10 +15,11 @@ from dibs_shared.api import Footprint, JobDetail, JobInfo, Progress, State
 from dibs_shared.options import flag_of
 from dibs_shared.spec import OPTIONS, JobSpec
 from dibs_shared.text import printable
-from dibs_shared.units import count_of, format_duration, format_grams, format_size
+from dibs_shared.units import count_of, format_duration, format_grams, format_size, parse_duration
 
 PAGE = 50
 _FAILURES_NAMED = 10
+_MORE = {"oom": "--mem SIZE", "timeout": "--time TIME"}
 _IN_ROWS = (
     *JobInfo.__struct_fields__,
     *("cwd", "deadline", "array", "tasks", "min_tasks", "disk", "time", "grace", "retries", "output"),
@@ -191,6 +192,7 @@ def _print_job(job: JobDetail) -> None:
             "cpus": f"{job.cpus:g}",
             "mem": format_size(job.mem) if job.mem else None,
             "time limit": job.time and format_duration(job.time),
+            "grace": None if job.grace == parse_duration(JobSpec([]).grace) else format_duration(job.grace),
             "retries": job.retries or None,
             "after": display.short(", ".join(f"{id} {how}" for how, ids in conditions.items() for id in ids), 200),
             "output": job.output,
@@ -203,6 +205,8 @@ def _print_job(job: JobDetail) -> None:
     )
     for advice in job.advice:
         print(advice)
+    if job.state is State.FAILED and not job.cluster and (more := _MORE.get(job.reason or "")):
+        print(f"To try again with more: dibs update {job.id} {more} && dibs requeue --failed {job.id}")
     if job.attempts:
         print()
         display.print_table(

@@ -97,9 +97,11 @@ def _judge(cluster: Cluster, job: Job, parent: int, outcome: State) -> None:
     if all(condition in ("ended", outcome) for condition in conditions):
         return
     happened = "was cancelled" if outcome is State.CANCELLED else outcome
-    again = f"dibs requeue {'--failed ' * (outcome is State.FAILED)}{parent}"
+    advice = f"`dibs requeue {'--failed ' * (outcome is State.FAILED)}{parent}` tries again from there."
+    if (cause := cluster.jobs[parent].failure if parent in cluster.jobs else None) and cause.reason == "dependency":
+        advice = cause.message.rpartition(". ")[2]  # Only the first to fail can bring the chain back.
     needed = "fail" if "failed" in conditions and outcome is not State.FAILED else "succeed"
-    message = f"It needs job {parent} to {needed}, which {happened}. `{again}` tries both again."
+    message = f"It needs job {parent} to {needed}, which {happened}. {advice}"
     job.failure = Failure(cluster.waiting[job.id][0].first, "dependency", None, message)
     end_waiting(cluster, job, State.FAILED)
 

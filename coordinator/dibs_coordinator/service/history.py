@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from itertools import starmap
 
+from msgspec import msgpack, structs
+
 from dibs_coordinator.core.model import Attempt, Failure, Finished, Job
 from dibs_coordinator.service.store import Store, decode_job
 from dibs_shared.api import Listing, Selection, State
@@ -21,6 +23,13 @@ class History:
     def job(self, id: int) -> Job | None:
         record = self._store.one("SELECT record FROM jobs WHERE id = ?", id)
         return None if record is None else decode_job(record)
+
+    def revise(self, new: Job) -> None:
+        """Changes what an ended job asks for."""
+        old = self.job(new.id)
+        assert old
+        job = structs.replace(old, ask=new.ask, name=new.name, retries=new.retries, retry_mem=new.retry_mem)
+        self._db.execute("UPDATE jobs SET name = ?, record = ? WHERE id = ?", (job.name, msgpack.encode(job), job.id))
 
     def blocks(self, with_ended: bool, after: int | None = None, newest_first: bool = False) -> Iterator[range]:
         """Ranges of ids that cover the jobs, and skip the gaps."""

@@ -49,9 +49,9 @@ def _plan_update(
             or (before and before.is_elsewhere)
             or (job.gang and (job.id in cluster.leases_of or job.unfinished < job.size))
         ):
-            if by_id:
-                raise Conflict(f"Only waiting work can be changed, and job {job.id} has started, left or ended.")
-            continue
+            if not by_id:
+                continue
+            _check_for_rerun(coordinator, job, changes)
         replaced = {"cpus": None} if "cores" in changes else {"cores": None} if "cpus" in changes else {}
         spec = structs.replace(spec_of(coordinator, job.id), **replaced | changes)
         if spec.queue != job.ask.queue and job.id in cluster.leases_of:
@@ -77,7 +77,10 @@ def _plan_update(
     def change() -> list[int]:
         with coordinator.changing():
             for job, spec, planned in updated:
-                coordinator.apply(Updated(job))
+                if job.id in cluster.jobs:
+                    coordinator.apply(Updated(job))
+                else:
+                    coordinator.history.revise(job)
                 coordinator.store.replace_spec(job.id, msgpack.encode(spec))
                 coordinator.on_update(job.id)
                 if planned:
@@ -87,3 +90,11 @@ def _plan_update(
         return [job.id for job, *_ in updated]
 
     return change
+
+
+def _check_for_rerun(coordinator: Coordinator, job: Job, changes: dict[str, Any]) -> None:
+    """Failed tasks do not wait, but may be given more before they are requeued."""
+    if not job.failed or (job.gang and job.unfinished) or job.ask.shape.inside or coordinator.book.record(job.id):
+        raise Conflict(f"Only waiting or failed work can be changed, and job {job.id} has started, left or ended.")
+    if fixed := changes.keys() & {"queue", "tasks", "min_tasks", "per_node", "within", "deadline", "cluster"}:
+        raise Conflict(f"{flag_of(min(fixed))} is for waiting work, and job {job.id} has failed. Submit it again.")
