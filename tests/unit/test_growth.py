@@ -124,6 +124,19 @@ async def tasks_of_one_array(head, count):
     return action
 
 
+async def running_tasks_of_one_array(head, count):
+    head.add_node(cpus=count)
+    (id,) = head.submit(array=f"1-{count}")
+    reports = [link.Started(lease.id, lease.first, 0) for lease in head.coordinator.cluster.leases.values()]
+    head.coordinator.apply(events.NodeReported("n", link.Reports(0, 0, reports)))
+
+    async def action():
+        page = await head.queries.jobs(None, api.Listing([f"{id}.{index + 1}" for index in range(count)]))
+        assert {task.state for task in page.jobs} == {api.State.RUNNING}
+
+    return action
+
+
 async def parents_of_one_job(head, count):
     parents = head.submit(count)
     head.submit(after_any=parents)
@@ -169,6 +182,7 @@ async def a_volume_for_each_job(head, count):
     "shape",
     [
         tasks_of_one_array,
+        running_tasks_of_one_array,
         parents_of_one_job,
         children_of_a_job_with_many_parents,
         erasing_those_parents,

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from operator import attrgetter
 from random import Random
@@ -53,6 +53,11 @@ class Backlog(list[Span]):
         self.tasks = 0
 
 
+def _holding(spans: Sequence[Span], position: int) -> Span | None:
+    after = bisect_right(spans, position, key=_first_of)
+    return spans[after - 1] if after and position < spans[after - 1].stop else None
+
+
 class Occupancy:
     """What a slot holds. Unlike the slot, this is worked out again after a restart."""
 
@@ -100,6 +105,7 @@ class Cluster:
         self.dependents: dict[int, set[int]] = {}
         self.leases: dict[int, Span] = {}
         self.leases_of: dict[int, dict[int, Span]] = {}  # By job.
+        self._ordered_leases: tuple[tuple[int, int], list[Span]] = (0, 0), []
 
         self.slots: dict[int, Occupancy] = {}
         self.endings: list[tuple[float, int]] = []  # The slots that have a time limit, soonest first.
@@ -160,10 +166,14 @@ class Cluster:
         return [lease for lease in self.leases_of.get(job, {}).values() if lease.started_at is not None]
 
     def span_at(self, job: int, position: int) -> Span | None:
-        backlog = self.waiting.get(job, ())
-        if (after := bisect_right(backlog, position, key=_first_of)) and position < backlog[after - 1].stop:
-            return backlog[after - 1]
-        return next((one for one in self.leases_of.get(job, {}).values() if one.first <= position < one.stop), None)
+        return _holding(self.waiting.get(job, ()), position) or _holding(self._leases_in_order(job), position)
+
+    def _leases_in_order(self, job: int) -> list[Span]:
+        """Kept for the next question. Ids are never used again, so the count and the newest show any change."""
+        leases = self.leases_of.get(job, {})
+        if (state := (len(leases), next(reversed(leases), 0))) != self._ordered_leases[0]:
+            self._ordered_leases = state, sorted(leases.values(), key=_first_of)
+        return self._ordered_leases[1]
 
     def slot_of(self, lease: Span) -> Occupancy:
         assert lease.slot is not None

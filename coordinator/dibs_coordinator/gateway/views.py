@@ -101,7 +101,10 @@ class Views:
         return self._indices[job.id].index_at(position)
 
     def _running(self, target: Target) -> list[Span]:
-        return [lease for lease in self._cluster.running(target.job.id) if lease.first in target.positions]
+        if target.position is None:
+            return self._cluster.running(target.job.id)
+        span = self._cluster.span_at(target.job.id, target.position)
+        return [span] if span and span.first == target.position and span.started_at is not None else []
 
     def _progress(self, job: Job, running: list[Span], whole: bool = True) -> tuple[State, str | None, str]:
         cluster = self._cluster
