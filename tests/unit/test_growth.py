@@ -5,15 +5,26 @@ import sys
 from contextlib import suppress
 from functools import partial, wraps
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
 from dibs_coordinator.core import events
 from dibs_coordinator.core.model import Node
+from dibs_coordinator.core.rounds import Round
 from dibs_coordinator.gateway import overview
 from dibs_coordinator.gateway.changes import Changes
 from dibs_coordinator.gateway.queries import Queries
-from dibs_coordinator.service import history, operations, requeueing, retention, slices, submitting, updating
+from dibs_coordinator.service import (
+    administration,
+    history,
+    operations,
+    requeueing,
+    retention,
+    slices,
+    submitting,
+    updating,
+)
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.store import Store
 from dibs_shared import api, link
@@ -196,6 +207,16 @@ def test_work_grows_no_faster_than_the_request(shape, tmp_path):
         return await head.work_of(await shape(head, count)) / count
 
     assert asyncio.run(work_for_each(200)) < 1.1 * asyncio.run(work_for_each(40))
+
+
+@with_head
+async def test_jobs_that_all_differ_and_wait_at_a_cap_do_not_each_get_a_turn(head):
+    head.add_node(cpus=32)
+    administration.create_queue(head.coordinator, "capped", {"cap": {"cpus": 3}})
+    ids = [id for number in range(50) for id in head.submit(queue="capped", cpus=2, time=f"{number + 1}h")]
+    with patch.object(Round, "turn", autospec=True, side_effect=Round.turn) as turn:
+        small = head.submit(queue="capped", cpus=1)
+    assert list(head.coordinator.cluster.leases_of) == ids[:1] + small and turn.call_count < 5
 
 
 @with_head

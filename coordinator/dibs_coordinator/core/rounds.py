@@ -83,6 +83,8 @@ class Round:
         passed.add(line)
         if not (due_only and outcome.reason == "queue-order"):
             self.verdicts[line] = outcome
+            if outcome.headroom and not (self._rehearsal or line.queue in self.turns.claimants):
+                self._room.note_cap(line, outcome.headroom)
             is_behind = outcome.reason in ("queue-order", "cap-reserved")
             if targets.consider(line, is_behind, outcome.headroom):
                 self._placer.forget()

@@ -76,6 +76,8 @@ class Turns:
 
     def _is_worth_a_turn(self, line: Line) -> bool:
         targets = self._targets
+        if self._room.caps and self._is_one_more_over_a_cap(line):
+            return False
         return (
             targets.is_vacant
             or (self._room.might_fit(line) and not targets.surely_bar(line))
@@ -87,6 +89,17 @@ class Turns:
             or self._rehearsal
             or line.queue in self.claimants
         ) and not (line.shape.best_effort or line in self._refused)
+
+    def _is_one_more_over_a_cap(self, line: Line) -> bool:
+        """Its turn would end as an earlier line's has, and give it no claim on the cap or on nodes."""
+        if (known := self._room.caps.get(line.queue)) is None:
+            return False
+        (cap, left), cluster, head = known, self._cluster, line.heap[0]
+        for resource, amount in line.shape.amounts:
+            if resource == cap[1] and amount > left:
+                has_no_claim = line.since > self._targets.patient_since or cap in self._targets.at_caps
+                return has_no_claim and head not in cluster.leases_of and head not in cluster.targets
+        return False
 
     def queues_that_may_evict(self) -> set[Queue]:
         """A quick test that errs on the side of yes."""
