@@ -60,6 +60,7 @@ def test_a_restore_reruns_nothing_on_a_guess(fresh, tmp_path):
     assert "may have run since" in fresh.dibs("why", waits.id, status=0).stdout
     assert [stray.job for stray in client.nodes()[0].strays] == [unknown.id]
     assert "1 task that the store does not know" in fresh.dibs("nodes", status=0).stdout
+    assert "It still runs on node" in fresh.dibs("show", unknown.id, status=2).stderr
     assert is_alive(lines(tmp_path / "unknown.pid")[0])
     needs_its_cpu = client.submit(["true"], cpus=1)
     assert needs_its_cpu.id > unknown.id and needs_its_cpu.show().reason == "cpus"

@@ -63,8 +63,9 @@ def test_failed_tasks_are_given_more_and_rerun(cluster, client, tmp_path):
         client.update(job, {"time": "2h"})
 
 
-def test_a_broken_chain_names_the_job_that_brings_it_back(client):
+def test_a_broken_chain_names_the_job_that_brings_it_back(cluster, client):
     first = client.submit(["false"], hold=True)
     last = client.submit(["true"], after=client.submit(["true"], after=first))
     first.release()
     assert f"`dibs requeue --failed {first.id}`" in last.wait().message
+    assert "failed again at once" in cluster.dibs("requeue", last.id).stderr

@@ -13,6 +13,8 @@ from dibs_shared.errors import BadInput
 from dibs_shared.spec import CHANGEABLE, OPTIONS
 from dibs_shared.units import count_of
 
+_LOOKED_AT = 10
+
 
 def _command(change: Callable[..., list[int]], done: str, nothing: str, help: str) -> click.Command:
     @click.command(change.__name__, help=help)
@@ -21,13 +23,17 @@ def _command(change: Callable[..., list[int]], done: str, nothing: str, help: st
     def command(ids: tuple[str, ...], as_json: bool, **fields: Any) -> None:
         if not ids and all(fields[name] is None for name in ("user", "queue", "name")):
             raise BadInput("Say which jobs: by id, or with --user, --queue or --name.")
-        changed = change(Client(), ids, **fields)
+        changed = change(client := Client(), ids, **fields)
         if as_json:
             display.print_json({"ids": changed})
         elif not changed:
             complain(nothing)
         elif not ids:
             complain(f"{done} {count_of(len(changed), 'job')}.")
+        if change is Client.requeue and changed:
+            for job in client.ls(changed[:_LOOKED_AT]):
+                if (job.state, job.reason) == ("failed", "dependency"):
+                    complain(f"Job {job.id} failed again at once. {job.message}")
 
     return command
 

@@ -89,6 +89,10 @@ class Coordinator:
     def job(self, id: int) -> Job:
         if job := self.cluster.jobs.get(id) or self.history.job(id):
             return job
+        for host in self.cluster.nodes.hosts if self.cluster.restored_at_id else ():
+            if any(stray.job == id for stray in host.strays.values()):
+                where = f"It still runs on node {host.record.name}, and `dibs cancel {id}` stops it."
+                raise NotFound(f"There is no job {id} in the backup that the store was restored from. {where}")
         if (kept := self.settings.keep_history) and id < self.store.next_job_id():
             raise NotFound(f"There is no job {id}. Jobs are erased {kept} after their end.")
         raise NotFound(f"There is no job {id}. `dibs ls --all` lists the jobs.")
