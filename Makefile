@@ -46,6 +46,7 @@ bench: compiled
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/scripting.py
 	$(BIN)/python benchmarks/page.py
+	$(BIN)/python benchmarks/corners.py
 
 # These need the public data that DIBS_TEST_DATA names.
 bench-data: $(VENV)/ready

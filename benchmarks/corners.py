@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
+import scale
 from peers import DIBS, Dibs, timed, until
 from scale import SHAPES, Head, fleet
 from scripting import write_a_year
@@ -23,6 +24,7 @@ from dibs_coordinator.service.store import STORE_NAME
 from dibs_shared.api import MAX_JOBS_PER_REQUEST
 
 SIZES = 10, 10_000, 1_000_000
+NODES = 2000
 TRUE = {"command": ["true"]}
 
 
@@ -144,6 +146,21 @@ def differing(head, measure, count):
     measure("cancel them all", partial(client.cancel, jobs))
 
 
+def spreading():
+    with scale.head() as coordinator, fleet(coordinator, NODES, 32) as tally:
+        client, home = coordinator.client, coordinator.home.path
+        with stopwatch(home, f"{NODES:,} nodes") as measure:
+            specs = client.specs(TRUE | {"node": f"n{n % NODES}", "cpus": 20} for n in range(2 * NODES))
+            measure("submit two jobs for each node, by --node", partial(client.submit_specs, specs))
+            measure("ls", client.ls)
+            array = client.submit(["true"], array=f"1-{10 * NODES}")
+            until(lambda: array.show().counts["running"] == 10 * NODES == tally()["binds"] - NODES, 0.2)
+            measure(f"dibs top, with {11 * NODES:,} tasks running", partial(command, home, "top"))
+            tasks = [f"{array.id}.{n + 1}" for n in range(0, 10 * NODES, 10)]
+            measure(f"ls {NODES:,} of an array's running tasks", partial(client.ls, tasks))
+            measure("cancel those", partial(client.cancel, tasks))
+
+
 def running():
     with (
         tempfile.TemporaryDirectory(dir="/var/tmp") as folder,
@@ -185,8 +202,12 @@ def running():
 if __name__ == "__main__":
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     names = [word for word in sys.argv[1:] if not word.isdecimal()]
+
+    def is_wanted(measure):
+        return measure.__name__ in names or not names
+
     measures = looking, changing, depending, splitting, differing
-    if wanted := [measure for measure in measures if measure.__name__ in names or not names]:
+    if wanted := list(filter(is_wanted, measures)):
         at_each_size([int(word) for word in sys.argv[1:] if word.isdecimal()] or SIZES, wanted)
-    if "running" in names or not names:
-        running()
+    for measure in filter(is_wanted, (spreading, running)):
+        measure()
