@@ -247,7 +247,7 @@ async def test_pages_and_totals_are_right_across_blocks_gaps_and_erasures(head):
 async def test_one_refusal_in_the_last_slice_changes_nothing(head):
     ids = head.submit(10)
     await head.change("cancel", api.Selection(ids[-1:]))
-    with pytest.raises(Conflict, match="Only waiting work"):
+    with pytest.raises(Conflict, match="can be changed"):
         await head.change("update", api.Update(ids, options={"cpus": 2}))
     assert {job.ask.shape.millicpus for job in head.coordinator.present().jobs.values()} == {1000}
 
@@ -291,6 +291,7 @@ async def test_an_interrupted_requeue_runs_no_job_twice(head, mishap):
             await first
         head.coordinator.store.db.execute("PRAGMA query_only = OFF")
     assert await head.change("requeue", api.Requeue(ids[:1]), "key") == ids
+    assert mishap != "sent again" or await first == ids
     head.add_node(cpus=16)
     assert sorted(ran + head.run_what_has_slots() + head.run_what_has_slots()) == ids
 
