@@ -264,16 +264,21 @@ class Cluster:
                 del self.waiting[job]
         return lease
 
-    def drop_waiting(self, job: int, only: Span | None = None) -> list[Span]:
-        backlog = self.waiting.pop(job, Backlog())
-        dropped = [only] if only else list(backlog)
-        if only and len(backlog) > 1:
-            del backlog[bisect_left(backlog, only.first, key=_first_of)]
-            backlog.tasks -= only.size
-            self.waiting[job] = backlog
+    def drop_waiting(self, job: int) -> list[Span]:
+        dropped = list(self.waiting.pop(job, ()))
         for span in dropped:
             self.effects.spans[span.id] = None
         return dropped
+
+    def drop_waiting_task(self, job: Job, span: Span, position: int) -> None:
+        """The rest of its span stays in line."""
+        backlog, self.effects.spans[span.id] = self.waiting[job.id], None
+        del backlog[bisect_left(backlog, span.first, key=_first_of)]
+        backlog.tasks -= span.size
+        if not backlog:
+            del self.waiting[job.id]
+        self.put_in_line(job, span.first, position, span.attempt, span.failures)
+        self.put_in_line(job, position + 1, span.stop, span.attempt, span.failures)
 
     def room_grew(self) -> None:
         self.growths += 1

@@ -13,7 +13,7 @@ from dibs_coordinator.core.events import (
     Submitted,
     Updated,
 )
-from dibs_coordinator.core.model import Fate, Job, Span
+from dibs_coordinator.core.model import Fate, Span
 from dibs_shared.api import State
 
 # `dibs down` renews the pause until it is done. If it is interrupted, the cluster carries on.
@@ -46,7 +46,8 @@ def on_cancelled(cluster: Cluster, event: Cancelled) -> None:
         endings.end_waiting(cluster, job, State.CANCELLED)
     elif span := cluster.span_at(job.id, event.position):
         if span.slot is None:
-            _cancel_waiting_task(cluster, job, span, event.position)
+            cluster.drop_waiting_task(job, span, event.position)
+            endings.end_unrun(cluster, job, span, event.position, event.position + 1, State.CANCELLED)
         else:
             doom(cluster, span, event.position, "cancel")
     endings.settle(cluster, job)
@@ -56,13 +57,6 @@ def on_dismissed(cluster: Cluster, event: Dismissed) -> None:
     job = cluster.jobs[event.job]
     endings.end_waiting(cluster, job, State.SUCCEEDED)
     endings.settle(cluster, job)
-
-
-def _cancel_waiting_task(cluster: Cluster, job: Job, span: Span, position: int) -> None:
-    cluster.drop_waiting(job.id, only=span)
-    cluster.put_in_line(job, span.first, position, span.attempt, span.failures)
-    cluster.put_in_line(job, position + 1, span.stop, span.attempt, span.failures)
-    endings.end_unrun(cluster, job, span, position, position + 1, State.CANCELLED)
 
 
 def doom(cluster: Cluster, lease: Span, position: int, fate: Fate) -> None:

@@ -56,9 +56,7 @@ def _adopt(cluster: Cluster, row: int, stray: Stray) -> bool:
     if stray.slot in cluster.slots or not {*stray.limits.pinned} <= {*host.cpusets.free}:
         return False
     volumes.place(cluster, job.ask, host.record.name)
-    cluster.drop_waiting(job.id, only=span)
-    cluster.put_in_line(job, span.first, stray.position, span.attempt, span.failures)
-    cluster.put_in_line(job, stray.position + 1, span.stop, span.attempt, span.failures)
+    cluster.drop_waiting_task(job, span, stray.position)
 
     slot = cluster.effects.slots[stray.slot] = Slot(stray.slot, host.record.name, job.ask, stray.limits)
     lease = Span(stray.lease, job.id, stray.position, stray.position + 1, max(span.attempt, stray.attempt))
