@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from dibs_agent import files, identity
+from dibs_agent.cells.base import addressees, send_signal
 from dibs_agent.cells.discovery import discover
 from dibs_agent.flock import Flock
 from dibs_agent.handle import Handle
@@ -135,6 +136,11 @@ class Agent:
         elif isinstance(message, link.Acknowledged):
             if action := self._on_commit.pop(message.number, None):
                 action()
+        elif isinstance(message, link.Signal):
+            handle = self.flock.by_slot.get(message.slot)
+            if handle and handle.status and handle.status.running == (message.lease, message.position):
+                send_signal(addressees(handle.pid, message.to), message.number)
+            self.send(link.Answer(message.request))
         elif isinstance(message, _ForShepherd) and message.slot is not None:
             if handle := self.flock.by_slot.get(message.slot):
                 self.flock.tell(handle, message)

@@ -17,7 +17,7 @@ from dibs_shared.spec import OPTIONS, JobSpec, make_spec, parse_volume
 
 if TYPE_CHECKING:
     from dibs.keywords import Filters, JobOptions, ListFilters
-    from dibs_shared import carbon, usage  # Each command that does not need them starts sooner.
+    from dibs_shared import carbon, rows, usage  # Each command that does not need them starts sooner.
 
 _PROGRESS_SECONDS = 0.2
 
@@ -115,12 +115,13 @@ class Client:
             specs.append(spec)
         return specs
 
-    def submit_specs(self, specs: list[JobSpec]) -> list[Job]:
-        """Submits what `specs` has made."""
+    def submit_specs(self, specs: list[JobSpec], environment: Mapping[str, str] | None = None) -> list[Job]:
+        """Submits what `specs` has made, with this process's environment unless given another."""
         if len(specs) > api.MAX_JOBS_PER_REQUEST:
             limit = f"{api.MAX_JOBS_PER_REQUEST:,}"
             raise BadInput(f"One request takes {limit} jobs, not {len(specs):,}. Send several, or an array.")
-        submission = api.Submission(specs, context.environment() | self.transport.place.variables)
+        variables = context.environment() if environment is None else dict(environment)
+        submission = api.Submission(specs, variables | self.transport.place.variables)
         return [Job(self, id) for id in self._call("POST", "/v1/jobs", api.Ids, submission, start=True).ids]
 
     def dry_run(self, command: Sequence[Any], **options: "Unpack[JobOptions]") -> api.Why:
@@ -189,6 +190,16 @@ class Client:
             if len(page.jobs) < size or len(found.jobs) == limit:
                 return found
 
+    def rows(self, query: "rows.RowQuery") -> "list[rows.Row]":
+        """A flat table of jobs and of arrays' tasks. For many jobs it is several times as quick as `ls`."""
+        from dibs_shared.rows import RowPage
+
+        found = RowPage([], query.start)
+        while found.next:
+            page = self._call("POST", "/v1/jobs/rows", RowPage, msgspec.structs.replace(query, start=found.next))
+            found = RowPage(found.rows + page.rows, page.next)
+        return found.rows
+
     def output(self, job: Id, follow: bool = False) -> Iterator[api.Chunk]:
         """The output as bytes, task by task. With `follow`, goes on until the job has ended."""
         request = api.OutputRequest(follow=follow)
@@ -220,6 +231,10 @@ class Client:
     def exec_spec(self, job: Id, spec: JobSpec) -> Job:
         """As `exec`, for what `specs` has made."""
         return Job(self, self._call("POST", f"/v1/jobs/{_name(job)}/exec", api.Ids, api.Exec(spec)).ids[0])
+
+    def send_signal(self, job: Id, signal: str, to: str = "all") -> bool:
+        """To all of a running task's processes, its "command" alone, or those of one name. Returns whether it runs."""
+        return bool(self._call("POST", f"/v1/jobs/{_name(job)}/signal", api.Ids, api.Signalling(signal, to)).ids)
 
     def cancel(self, jobs: Ids = (), **filters: "Unpack[Filters]") -> list[int]:
         """By id, or by `user`, `queue` or `name`. Like the next three, returns the ids that it changed."""

@@ -40,6 +40,7 @@ def _capture() -> dict[str, str]:
         "DIBS_ADDRESS",
         *volumes,
         "DIBS_STOP_FILE",
+        "DIBS_LOCK_FILE",
         *_SET_BY_DIBS,
         *_SET_FOR_GANGS * ("DIBS_RANK" in variables),
     ):

@@ -129,6 +129,11 @@ class Exec(Request):
     spec: JobSpec
 
 
+class Signalling(Request):
+    signal: str
+    to: Annotated[str, Meta(max_length=64)] = "all"  # Or "command", or the name of some of its processes.
+
+
 class Shutdown(Request):
     force: bool = False
 

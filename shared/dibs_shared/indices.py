@@ -21,6 +21,12 @@ class Indices:
         which = bisect_right(self._first_positions, position) - 1
         return self.ranges[which][position - self._first_positions[which]]
 
+    def at(self, positions: range) -> list[range]:
+        """The indices of a run of positions."""
+        low, high = (bisect_right(self._first_positions, end) for end in (positions.start, positions.stop - 1))
+        pairs = zip(self._first_positions[low - 1 : high], self.ranges[low - 1 : high], strict=True)
+        return [indices[max(0, positions.start - first) : positions.stop - first] for first, indices in pairs]
+
     def position_of(self, index: int) -> int | None:
         which = bisect_right(self.ranges, index, key=lambda indices: indices.start) - 1
         return self._first_positions[which] + self.ranges[which].index(index) if index in self.ranges[which] else None

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Raw, Struct
 
-LINK_VERSION = 3
+LINK_VERSION = 4
 MAX_MESSAGE_BYTES = 32 << 20
 # A shepherd gives back what it has not started by then, so a lease never holds work up for longer.
 LEASE_SECONDS = 0.3
@@ -337,5 +337,14 @@ class DeleteVolume(Message):
     user: str
 
 
-Question = Read | Feed | Collect | DeleteVolume
+class Signal(Message):
+    request: int
+    slot: int
+    lease: int
+    position: int
+    number: int
+    to: str  # As in a job's notice.
+
+
+Question = Read | Feed | Collect | DeleteVolume | Signal
 FromCoordinator = Welcome | Terms | Refusal | Acknowledged | Bind | Recall | Evict | Watch | Question

@@ -14,10 +14,13 @@ from dibs_shared import options as kinds
 from dibs_shared.errors import BadInput
 from dibs_shared.indices import SINGLE, Indices, parse_array
 from dibs_shared.options import Kind, Option, Options, flag_of, read_count, read_number, read_text, read_words
+from dibs_shared.patterns import Patterns, complete, facts
 from dibs_shared.text import check_wire, fill
 from dibs_shared.units import parse_duration, parse_size
 
 MAX_COMMAND_BYTES = 2 << 20
+MAX_SCRIPT_BYTES = 4 << 20
+MAX_NOTES_LENGTH = 8192
 MAX_LINES = 1_000_000
 MAX_NAME_LENGTH = 200
 MAX_RETRIES = 1000
@@ -218,6 +221,14 @@ _DEADLINE = Kind(_read_deadline, _deadline_at)
 _FLAG, _WORD = kinds.FLAG, kinds.WORD
 
 
+class Notice(Struct, forbid_unknown_fields=True, gc=False):
+    """A signal that comes some seconds before the time limit, and at an eviction in place of the job's own."""
+
+    signal: str
+    seconds: float
+    to: str  # "all" of the task's processes, its "command" alone, or those of this name.
+
+
 class JobSpec(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     command: Annotated[list[str], Option(_COMMAND, "CMD...", "The program and its arguments.")]
 
@@ -273,6 +284,13 @@ class JobSpec(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     takes_input: bool = False
     worker: bool = False  # Of an Executor: each attempt gets input, and a pipe for its replies.
     window: tuple[int, int] | None = None  # Rows and columns, if it gets a terminal.
+    script: bytes = b""  # It is run in place of the command's program, which then only names it.
+    patterns: Patterns | None = None
+    notice: Notice | None = None
+    led: bool = False  # Of a gang: only rank 0 runs the command. The others keep their room until it ends.
+    once: bool = False  # An eviction ends it.
+    after_unsuccessful: list[int] = []  # It starts once these have failed or been cancelled.
+    notes: dict[str, str] = {}  # For whatever submitted it. Every user can read them.
 
     @property
     def indices(self) -> Indices:
@@ -298,6 +316,18 @@ class JobSpec(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
 
     def output_path(self, index: int) -> str | None:
         return self.output and os.path.join(self.cwd, fill(self.output, str(index)))
+
+    def facts(self, job: int, position: int, attempt: int, node: str, hosts: str = "") -> dict[str, str]:
+        """For its patterns."""
+        indices = self.indices
+        is_last = position == indices.size - 1 or not self.array
+        return facts(job, indices.index_at(position), is_last, attempt, node, hosts)
+
+    def output_file(self, job: int, position: int, attempt: int, node: str) -> str | None:
+        """None if dibs keeps the output."""
+        if self.patterns and self.patterns.stdout and not (self.led and position):
+            return os.path.join(self.cwd, complete(self.patterns.stdout, self.facts(job, position, attempt, node)))
+        return self.output and self.output_path(self.indices.index_at(position))
 
 
 OPTIONS = Options(JobSpec, "job")
@@ -334,7 +364,31 @@ def check_spec(spec: JobSpec) -> None:
         raise BadInput(f"cwd: {spec.cwd!r} is relative. Give a path that begins with /.")
     if not 0 <= spec.umask <= 0o777:
         raise BadInput("umask: it is out of range. Give 0 to 511.")
+    _check_clients_fields(spec)
     _check_together(spec)
+
+
+def _check_clients_fields(spec: JobSpec) -> None:
+    if len(spec.script) > MAX_SCRIPT_BYTES:
+        raise BadInput(f"The script is over the limit of {MAX_SCRIPT_BYTES >> 20} MiB. Keep its data in a file.")
+    if spec.notes and sum(map(len, (*spec.notes, *spec.notes.values()))) + len(spec.notes) > MAX_NOTES_LENGTH:
+        raise BadInput(f"The job's notes are over the limit of {MAX_NOTES_LENGTH:,} characters. Shorten them.")
+    if patterns := spec.patterns:
+        _check_own_variables(patterns.env)
+        for path in filter(None, (patterns.stdin, patterns.stdout, patterns.stderr)):
+            _check_path(path)
+        if patterns.stdout and (spec.output or spec.window or spec.worker):
+            raise BadInput("patterns: stdout goes with neither --output, a terminal nor an Executor.")
+    if spec.notice:
+        parse_signal(spec.notice.signal)
+        if not 0 <= spec.notice.seconds < 1 << 32:
+            raise BadInput("notice: its seconds are out of range. Give 0 or more.")
+    if spec.led and (not spec.tasks or spec.min_tasks):
+        raise BadInput("led: it describes a gang that starts whole. Give --tasks, and no --min-tasks.")
+    if spec.after_unsuccessful:
+        _check_ids(spec.after_unsuccessful)
+        if spec.is_flexible:
+            raise BadInput("after_unsuccessful goes with neither --deadline nor --cluster.")
 
 
 def _check_together(spec: JobSpec) -> None:

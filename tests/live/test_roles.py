@@ -45,6 +45,8 @@ TABLE = [
     ("POST", "/v1/jobs", JOB, USERS - {"root, local"}),
     ("POST", "/v1/jobs/dry-run", JOB, USERS - {"root, local"}),
     ("POST", "/v1/jobs/wait", IDS, USERS),
+    ("POST", "/v1/jobs/rows", {}, USERS),
+    ("POST", "/v1/jobs/{id}/signal", {"signal": "USR1"}, OWNER),
     *(("POST", f"/v1/jobs/{verb}", IDS, OWNER) for verb in ("cancel", "hold", "release")),
     ("POST", "/v1/jobs/cancel", {"user": "ann", "name": "none"}, OWNER),
     ("POST", "/v1/jobs/requeue", IDS | {"failed": True}, OWNER),

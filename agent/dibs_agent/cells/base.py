@@ -65,6 +65,18 @@ def descendants(pid: int) -> list[int]:
     return found[1:]
 
 
+def addressees(shepherd: int, to: str) -> list[int]:
+    """All of a task's processes, its command alone, or those of one name."""
+    pids = descendants(shepherd)
+    if to in ("all", "command"):
+        return pids if to == "all" else pids[:1]  # The kernel lists the oldest child first.
+    named = []
+    for pid in pids:
+        with suppress(OSError):
+            named += [pid] if read(f"/proc/{pid}/comm") == f"{to}\n".encode() else []
+    return named
+
+
 def set_affinity(shepherd: int, cpus: tuple[int, ...]) -> None:
     os.sched_setaffinity(shepherd, cpus)
     for pid in descendants(shepherd):

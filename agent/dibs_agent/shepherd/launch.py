@@ -9,10 +9,13 @@ from msgspec import msgpack
 
 from dibs_agent.shepherd.site import Site
 from dibs_shared.link import Bind, Lease
+from dibs_shared.patterns import complete
 from dibs_shared.spec import JobSpec
 from dibs_shared.text import fill, printable, to_bytes
 
 _decode_spec = msgpack.Decoder(JobSpec).decode
+# It outlasts the grace, so that what runs inside its allocation can use that time.
+_KEEP_ROOM = [b"/bin/sh", b"-c", b"trap '' HUP INT TERM USR1 USR2; PATH=/bin:/usr/bin:$PATH exec sleep infinity"]
 
 
 @lru_cache(maxsize=4)
@@ -33,6 +36,9 @@ class Launch:
         self.lease, self.spec = lease, _decode_spec(lease.spec)
         spec = self.spec
         self.indices, self.cwd = spec.indices, to_bytes(spec.cwd)
+        self.keeps_room = spec.led and lease.first > 0
+        self.script = b"" if self.keeps_room else spec.script  # Until it has been written to its file.
+        self.patterns, self.facts, self._site = None if self.keeps_room else spec.patterns, dict[str, str](), site
         self.variables = variables = _decode_environment(environment) | {b"PWD": self.cwd} | _as_bytes(spec.env)
         if b"OMP_NUM_THREADS" not in variables:
             # The second tells a client inside the task that the first is not the user's own.
@@ -45,11 +51,21 @@ class Launch:
         variables[b"DIBS_CPUS"] = b"%g" % (limits.millicpus / 1000)
         variables[b"CUDA_VISIBLE_DEVICES"] = ",".join(limits.gpus).encode()
         variables[b"DIBS_STOP_FILE"] = os.fsencode(site.stop_file)
+        if spec.script:
+            variables[b"DIBS_LOCK_FILE"] = os.fsencode(site.lock_file)
         if meeting := lease.rendezvous:
             gang = {"RANK": lease.first, "WORLD_SIZE": spec.tasks, "LOCAL_RANK": lease.local_rank}
             gang |= {"DIBS_RANK": lease.first, "DIBS_WORLD_SIZE": spec.tasks, "MASTER_PORT": meeting.port}
             variables |= _as_bytes({name: str(value) for name, value in gang.items()})
             variables |= _as_bytes({"DIBS_HOSTS": meeting.hosts, "MASTER_ADDR": meeting.address})
+
+    def learn_facts(self, position: int) -> None:
+        lease = self.lease
+        hosts = lease.rendezvous.hosts if lease.rendezvous else ""
+        self.facts = self.spec.facts(lease.job, position, lease.attempt, self._site.node, hosts)
+
+    def path_for(self, pattern: str) -> str:
+        return pattern and os.path.join(self.spec.cwd, complete(pattern, self.facts))
 
     def prepare(self, position: int) -> list[bytes]:
         """Sets the task's own variables, and returns its arguments."""
@@ -59,7 +75,15 @@ class Launch:
         if lease.lines:
             value = lease.lines[position - lease.first]
             self.variables[b"DIBS_LINE"] = to_bytes(value)
-        return [to_bytes(fill(word, value) if self.spec.array else word) for word in command]
+        if self.keeps_room:
+            return _KEEP_ROOM
+        for name, pattern in self.patterns.env.items() if self.patterns else ():
+            if text := complete(pattern, self.facts):
+                self.variables[to_bytes(name)] = to_bytes(text)
+            else:
+                self.variables.pop(to_bytes(name), None)
+        arguments = [to_bytes(fill(word, value) if self.spec.array else word) for word in command]
+        return [os.fsencode(self._site.script_file), *arguments[1:]] if self.spec.script else arguments
 
 
 def explain_spawn_failure(error: OSError, program: bytes, node: str) -> tuple[int, str]:

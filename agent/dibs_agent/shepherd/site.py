@@ -18,3 +18,12 @@ class Site(Struct):
     @property
     def stop_file(self) -> str:
         return f"{self.folder}/stop.json"
+
+    @property
+    def script_file(self) -> str:
+        return f"{self.folder}/script"
+
+    @property
+    def lock_file(self) -> str:
+        """The processes of a task with a script may lock it and write to it."""
+        return f"{self.folder}/task.lock"

@@ -13,7 +13,7 @@ from typing import Any
 from msgspec import json
 
 from dibs_agent.cells import AffinityCell
-from dibs_agent.cells.base import descendants, read, send_signal, write
+from dibs_agent.cells.base import addressees, descendants, read, send_signal, write
 from dibs_agent.layout import log_path, replies_path
 from dibs_agent.shepherd.input import Input
 from dibs_agent.shepherd.launch import Launch, explain_spawn_failure
@@ -31,6 +31,8 @@ from dibs_shared.units import format_duration, format_size, parse_duration
 # Work that took this long is worth a flush to disk, so that a power loss cannot erase its result.
 DURABLE_AFTER_SECONDS = 1.0
 _FIRST_SAMPLE_SECONDS = 0.05
+# A notice that is longer than the time limit waits this long, so that the task can set its handler.
+_FIRST_NOTICE_SECONDS = 5.0
 _WATCH_SECONDS = 0.2
 _SLOWEST_SAMPLE_SECONDS = 10.0
 _KILL_AGAIN_SECONDS = 0.05
@@ -60,6 +62,11 @@ class Task:
         self._cpu_seconds, self._peak_mem, self._largest = 0.0, 0, 0
         limit = launch.spec.time
         self._time_up_at = self.started_at + parse_duration(limit) if limit else math.inf
+        notice = None if launch.keeps_room else launch.spec.notice
+        self._notice_at = (
+            max(self._time_up_at - notice.seconds, self.started_at + _FIRST_NOTICE_SECONDS) if notice else math.inf
+        )
+        self._stdin: int | None = None
         self._kill_at = math.inf
         self._sample_at = self.started_at + _FIRST_SAMPLE_SECONDS
 
@@ -81,8 +88,35 @@ class Task:
             where = f"Scratch and volumes on node {node} are in {self._site.root}"
             self._fail(None, f"{where}, which {launch.user} cannot reach. Its agent needs another --folder.")
             return
+        try:
+            self._write_script()
+        except OSError as error:
+            self._fail(None, f"Node {node} could not store its script: {error.strerror}.")
+            self._is_nodes_fault = True
+            return
         with self._rights.for_files():  # Pipes too, or the task could not open /dev/stdout.
             self._open_files()
+
+    def _write_script(self) -> None:
+        """Once for a lease."""
+        site, launch = self._site, self.launch
+        for path, content in ((site.script_file, launch.script), (site.lock_file, b"")) if launch.script else ():
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700), "wb") as file:
+                file.write(content)
+            self._rights.hand_over(path, site.root)
+        launch.script = b""
+
+    def _open_output(self, path: str, truncate: bool) -> int:
+        """Returns the size that the file has."""
+        os.umask(self.launch.spec.umask)
+        try:
+            file = open_for_append(to_bytes(path), os.O_TRUNC * truncate, 0o666, 0o777)
+        finally:
+            os.umask(_OWN_UMASK)
+        self.outputs.append(Output(printable(path), file, rights=self._rights))
+        return os.fstat(file).st_size
 
     def _open_files(self) -> None:
         launch, spec, lease = self.launch, self.launch.spec, self.launch.lease
@@ -93,16 +127,16 @@ class Task:
             folder = printable(spec.cwd)
             self._fail(None, f"Cannot enter the folder {folder} on node {node}: {error.strerror}. Check --cwd.")
             return
-        path = spec.output and spec.output_path(launch.indices.index_at(self.position))
+        path, patterns = spec.output and spec.output_path(launch.indices.index_at(self.position)), launch.patterns
+        if patterns:
+            launch.learn_facts(self.position)
         try:
-            if path:
-                os.umask(spec.umask)
-                try:
-                    file = open_for_append(to_bytes(path), os.O_TRUNC * (lease.attempt == 1), 0o666, 0o777)
-                finally:
-                    os.umask(_OWN_UMASK)
-                self.output_offset = os.fstat(file).st_size
-                self.outputs.append(Output(printable(path), file, rights=self._rights))
+            if patterns and patterns.stdout:
+                self.output_offset = self._open_output(path := launch.path_for(patterns.stdout), not patterns.append)
+                if (errors := launch.path_for(patterns.stderr)) and errors != path:
+                    self._open_output(path := errors, not patterns.append)
+            elif path:
+                self.output_offset = self._open_output(path, truncate=lease.attempt == 1)
             elif spec.window:
                 self._terminal = os.openpty()
                 termios.tcsetwinsize(self._terminal[0], spec.window)
@@ -112,6 +146,13 @@ class Task:
                     self.outputs.append(Output(log_path(root, lease.job, self.position, lease.attempt, stderr)))
         except OSError as error:
             self._fail(None, f"Cannot write to {printable(path or root)}: {error.strerror}. Check --output.")
+            return
+        if patterns and (path := launch.path_for(patterns.stdin)):
+            try:
+                self._stdin = os.open(to_bytes(path), os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+                os.set_blocking(self._stdin, True)
+            except OSError as error:
+                self._fail(None, f"Cannot read its input, {printable(path)}: {error.strerror}.")
 
     def _surround(self) -> None:
         site, limits, variables = self._site, self.launch.limits, self.launch.variables
@@ -143,6 +184,8 @@ class Task:
             (os.POSIX_SPAWN_DUP2, self.outputs[0].writer, 1),
             (os.POSIX_SPAWN_DUP2, self.outputs[-1].writer, 2),
         ]
+        if self._stdin is not None:
+            actions.append((os.POSIX_SPAWN_DUP2, self._stdin, 0))
         if launch.spec.worker or (launch.spec.takes_input and launch.lease.attempt == 1):
             with self._rights.for_files():
                 self.input = Input(self._terminal)
@@ -179,6 +222,8 @@ class Task:
             os.umask(_OWN_UMASK)
             if self.input:
                 os.close(self.input.reader)
+            if self._stdin is not None:
+                os.close(self._stdin)
 
     def _fail(self, status: int | None, message: str) -> None:
         self._status, self._cause, self._message, self.finished = status, "start-failed", message, True
@@ -194,7 +239,8 @@ class Task:
 
     @property
     def due_at(self) -> float:
-        return min(self._time_up_at, self._kill_at, self._sample_at, self._space.due_at if self._space else math.inf)
+        space_due_at = self._space.due_at if self._space else math.inf
+        return min(self._time_up_at, self._notice_at, self._kill_at, self._sample_at, space_due_at)
 
     def obey(self, order: Evict) -> None:
         if order.reason == "oom" or order.kill:
@@ -212,12 +258,22 @@ class Task:
         elif self._kill_at == math.inf:
             self._tell(reason or cause, message, parse_duration(spec.grace))
             pids = descendants(os.getpid())
-            send_signal(pids, number or parse_signal(spec.signal))
+            if not (reason == "evicted" and self._give_notice()):
+                send_signal(pids, number or parse_signal(spec.signal))
+            self._notice_at = math.inf
             send_signal(pids if self._terminal else (), signal.SIGHUP)  # A shell heeds nothing else.
             send_signal(pids, signal.SIGCONT)  # A stopped process would never see it.
             self._kill_at = time.monotonic() + parse_duration(spec.grace)
         if self._cause is None and self._status is None:
             self._cause, self._message = cause, message
+
+    def _give_notice(self) -> bool:
+        """Returns whether any process was there to get it."""
+        notice, self._notice_at = self.launch.spec.notice, math.inf
+        if not notice or self.launch.keeps_room:
+            return False
+        send_signal(pids := addressees(os.getpid(), notice.to), parse_signal(notice.signal))
+        return bool(pids)
 
     def _tell(self, reason: str, message: str, grace: float) -> None:
         """Before the signal, so that its handler finds the file."""
@@ -250,6 +306,8 @@ class Task:
         disk_used = self.disk_used
         if self._space and now >= self._space.due_at and (problem := self._space.check(now)):
             self.stop("disk", problem, signal.SIGKILL)
+        if now >= self._notice_at:
+            self._give_notice()
         if now >= self._time_up_at:
             self._time_up_at = math.inf
             limit = format_duration(parse_duration(self.launch.spec.time or ""))

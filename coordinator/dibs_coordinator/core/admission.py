@@ -79,11 +79,11 @@ class Admitter:
             spec.retries,
             held=spec.hold,
         )
-        job.retry_mem = retry_mem
-        if not (spec.node or spec.on or "{}" in program):
+        job.retry_mem, job.once, job.is_array = retry_mem, spec.once, bool(spec.array) and indices.size == 1
+        if not (spec.node or spec.on or spec.script or "{}" in program):
             job.launch = crc32(f"{program} {spec.cwd} {(spec.output or '').rpartition('/')[0]}".encode())
         if spec.tasks:
-            job.gang = Gang(minimum, spec.per_node or 0, spec.within)
+            job.gang = Gang(minimum, spec.per_node or 0, spec.within, led=spec.led)
             if (
                 spec.within
                 and self._must_fit
@@ -91,9 +91,10 @@ class Admitter:
                 and len(cluster.eligible.domains(spec.within)[1]) == 1
             ):
                 raise NeverFits(f"--within: no node has the label {spec.within}. `dibs node label` sets it.")
-        if spec.after or spec.after_any or spec.after_fail:
+        if spec.after or spec.after_any or spec.after_fail or spec.after_unsuccessful:
             by_condition: dict[Condition, list[int]]
             by_condition = {"succeeded": spec.after, "ended": spec.after_any, "failed": spec.after_fail}
+            by_condition["unsuccessful"] = spec.after_unsuccessful
             job.dependencies = [(parent, kind) for kind, parents in by_condition.items() for parent in parents]
         return job
 

@@ -94,13 +94,14 @@ def await_dependencies(cluster: Cluster, job: Job, outcomes: Mapping[int, State]
 
 def _judge(cluster: Cluster, job: Job, parent: int, outcome: State) -> None:
     conditions: list[Condition] = job.unmet.pop(parent)
-    if all(condition in ("ended", outcome) for condition in conditions):
+    met = ("ended", outcome) if outcome is State.SUCCEEDED else ("ended", "unsuccessful", outcome)
+    if all(condition in met for condition in conditions):
         return
     happened = "was cancelled" if outcome is State.CANCELLED else outcome
     advice = f"`dibs requeue {'--failed ' * (outcome is State.FAILED)}{parent}` tries again from there."
     if (cause := cluster.jobs[parent].failure if parent in cluster.jobs else None) and cause.reason == "dependency":
         advice = cause.message.rpartition(". ")[2]  # Only the first to fail can bring the chain back.
-    needed = "fail" if "failed" in conditions and outcome is not State.FAILED else "succeed"
+    needed = "fail" if any(one != "succeeded" and one not in met for one in conditions) else "succeed"
     message = f"It needs job {parent} to {needed}, which {happened}. {advice}"
     job.failure = Failure(cluster.waiting[job.id][0].first, "dependency", None, message)
     end_waiting(cluster, job, State.FAILED)

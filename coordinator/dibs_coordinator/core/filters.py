@@ -18,9 +18,8 @@ def is_another_node(node: Node, where: Where) -> bool:
 
 
 def lacks_labels(node: Node, where: Where) -> bool:
-    return any(
-        (node.settings.labels.get(label) in values) != wanted for label, wanted, values in map(parse_selector, where.on)
-    )
+    labels = {"node": node.name} | node.settings.labels if where.on else {}
+    return any((labels.get(label) in values) != wanted for label, wanted, values in map(parse_selector, where.on))
 
 
 def has_other_taints(node: Node, where: Where) -> bool:

@@ -10,7 +10,7 @@ from dibs_shared.api import State
 from dibs_shared.link import Hardware, Limits, Rendezvous
 from dibs_shared.settings import NodeSettings
 
-Condition = Literal["succeeded", "failed", "ended"]
+Condition = Literal["succeeded", "failed", "unsuccessful", "ended"]
 Fate = Literal["cancel", "requeue", "suspend"]
 Amounts = tuple[tuple[str, int], ...]  # Bytes of memory and disk; thousandths of anything else.
 
@@ -92,6 +92,7 @@ class Gang(Struct, omit_defaults=True):
     failures: int = 0
     last_attempt: int = 0
     stopping: Fate | None = None
+    led: bool = False  # It ends when rank 0 does, and as that does.
 
 
 class Failure(Struct, frozen=True, gc=False):
@@ -126,6 +127,8 @@ class Job(Struct, omit_defaults=True, gc=False):
     ended_at: float | None = None
     launch: int = 0  # Equal for jobs whose starts should fail or work alike; 0 where that cannot be told.
     restored: bool = False  # It is held because it may have run since the backup that it came from.
+    once: bool = False  # An eviction ends it.
+    is_array: bool = False  # Set only for an array of one task; any other is told by its size.
 
     @property
     def unfinished(self) -> int:
@@ -135,6 +138,8 @@ class Job(Struct, omit_defaults=True, gc=False):
     def outcome(self) -> State | None:
         if self.unfinished:
             return None
+        if self.gang and self.gang.led and self.succeeded and not self.failed:
+            return State.SUCCEEDED
         if self.cancelled and (self.cancelling or not self.failed):
             return State.CANCELLED
         return State.FAILED if self.failed else State.SUCCEEDED

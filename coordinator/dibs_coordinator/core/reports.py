@@ -114,6 +114,9 @@ def _end_first(cluster: Cluster, lease: Span, report: Ended) -> None:
     breaks_gang = gang is not None and state is State.FAILED and not fate
     if fate == "cancel":
         again = False
+    elif eviction and job.once and state is State.CANCELLED:
+        again, state, reason, message = False, State.FAILED, "evicted", eviction.message
+        breaks_gang = gang is not None
     elif eviction and (state is State.CANCELLED or fate):
         again, reason, message, job.evicted_by = True, "evicted", eviction.message, eviction.claimant
     elif fate == "requeue":
@@ -163,6 +166,10 @@ def _end_first(cluster: Cluster, lease: Span, report: Ended) -> None:
         gang.last_attempt = max(gang.last_attempt, lease.attempt)
         if breaks_gang:
             _stop_gang(cluster, job, gang, again)
+        elif gang.led and position == 0:
+            if not again:
+                gang.stopping = "cancel"
+            endings.stop_all(cluster, job)
 
 
 def _stop_gang(cluster: Cluster, job: Job, gang: Gang, again: bool) -> None:

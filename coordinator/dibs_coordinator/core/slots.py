@@ -244,4 +244,6 @@ def stop_if_doomed(cluster: Cluster, lease: Span) -> None:
         order = Evict(slot.id, lease.id, lease.first, "requeued", "The planner has suspended it." * (fate == "suspend"))
     else:
         return
+    if (gang := cluster.jobs[lease.job].gang) and gang.led:  # With rank 0 gone, the others have nothing to wait for.
+        order.kill = all(one.first for one in cluster.leases_of[lease.job].values())
     cluster.effects.commands.append((slot.node, order))

@@ -13,9 +13,11 @@ from dibs_coordinator.gateway.gateways import Gateways
 from dibs_coordinator.gateway.guard import Role, Route
 from dibs_coordinator.gateway.queries import Queries
 from dibs_coordinator.gateway.receipts import Desk
+from dibs_coordinator.gateway.signals import Signals
 from dibs_coordinator.gateway.status import assets
 from dibs_coordinator.gateway.status.board import Board
 from dibs_coordinator.gateway.streams import Streams
+from dibs_coordinator.gateway.table import Tables
 from dibs_coordinator.gateway.workers import Workers
 from dibs_coordinator.service import administration, operations, requeueing, submitting, tokens, updating
 from dibs_coordinator.service.dispatcher import Dispatcher
@@ -67,6 +69,7 @@ def routes(
     yield post("/v1/jobs/requeue", USER, change.in_slices(requeueing.requeue, api.Requeue), "Run jobs or tasks again.")
     yield post("/v1/jobs/dry-run", USER, show.dry_run, "Where and when jobs would start.")
     yield post("/v1/jobs/wait", USER, show.wait, "Wait up to 30 s for jobs to end.")
+    yield post("/v1/jobs/rows", USER, Tables(coordinator).rows, "Jobs and arrays' tasks, as a compact table.")
     yield get("/v1/jobs", USER, show.jobs, "List jobs.")
     yield get("/v1/jobs/{id}", USER, show.job, "A job or a task, in full.")
     yield get("/v1/jobs/{id}/why", USER, show.why, "Why a job waits.")
@@ -74,6 +77,7 @@ def routes(
     yield post("/v1/jobs/{id}/output", OWNER, streams.output, "The next piece of a job's output.")
     yield post("/v1/jobs/{id}/input", OWNER, streams.input, "Send a piece of a job's input.")
     yield post("/v1/jobs/{id}/exec", OWNER, change.exec_in, "Run a command inside a task's allocation.")
+    yield post("/v1/jobs/{id}/signal", OWNER, Signals(agents).send, "Send a signal to running tasks.")
     yield get("/v1/tasks", USER, show.tasks, "The running tasks, with what they use.")
     yield get("/v1/history", USER, show.history, "The ended jobs that ran, for a replay.")
     yield get("/v1/usage", USER, show.usage, "Hours, efficiency, carbon and waste.")

@@ -123,7 +123,7 @@ class Streams:
             answer = await self._agents.ask(last.node, partial(link.Read, pieces=pieces, user=user))
         if answer.error or len(answer.data) != len(pieces):
             raise Conflict(answer.error or f"Node {last.node} gave an answer that does not fit the question.")
-        if not (any(answer.data) or spec.output or None in last.sizes) and pieces:
+        if pieces and not (any(answer.data) or pieces[0].path or None in last.sizes):
             kept = self._coordinator.settings.output_kept
             why = f" Output is kept for {kept}; --output writes it to a file of your own." * bool(kept)
             raise Conflict(f"The output of job {job} has been deleted from node {last.node}.{why}")
@@ -186,7 +186,7 @@ def _batch(sources: list[_Source]) -> list[_Source]:
 
 
 def _pieces(job: int, spec: JobSpec, source: _Source, done: tuple[int, int]) -> list[link.Piece]:
-    path = spec.output_path(spec.indices.index_at(source.position))
+    path = spec.output_file(job, source.position, source.attempt, source.node)
     pieces = []
     for stderr in (False, True) if spec.split_stderr and not path else (False,):
         size = source.sizes[stderr]

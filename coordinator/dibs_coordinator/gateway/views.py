@@ -200,6 +200,7 @@ class Views:
             runs = None if job.unfinished or job.ask.shape.inside else self._history.mean_seconds(job.id)
             if runs is not None:
                 spec = replace(spec_of(self._coordinator, job.id), command=[job.program], name=job.name, env={})
+                spec.script, spec.patterns = b"", None
                 spec.deadline, spec.cluster, spec.suspendable = None, [], False
                 past.append(PastJob(job.id, job.ask.user, job.submitted_at, spec, runs))
         return History(past, jobs[-1].id if len(jobs) == page.limit else None)

@@ -127,7 +127,7 @@ class Store:
             "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET "
             "(ended, name, queue, record) = (excluded.ended, excluded.name, excluded.queue, excluded.record)",
             [
-                (id, job.ended_at is not None, job.ask.user, job.name, job.ask.queue, _encode(job))
+                (id, _ended_column(job), job.ask.user, job.name, job.ask.queue, _encode(job))
                 for id, job in effects.jobs.items()
             ],
         )
@@ -232,6 +232,11 @@ class Store:
         """After this the store is the one file."""
         with suppress(sqlite3.Error):
             self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def _ended_column(job: Job) -> int:
+    """0 while it is unfinished, then the second after its end. Earlier versions wrote 1."""
+    return 0 if job.ended_at is None else int(job.ended_at) + 1
 
 
 _INSERT_ATTEMPT = f"INSERT INTO attempts VALUES ({', '.join('?' * len(Attempt._fields))})"

@@ -36,7 +36,7 @@ async def find(agents: Agents, target: Target) -> Cursor:
 async def _sizes_so_far(agents: Agents, lease: Span) -> tuple[int, int]:
     """The link has no word for a file's size, so single bytes are asked for, closer and closer to its end."""
     slot, spec = agents.coordinator.cluster.slot_of(lease).slot, spec_of(agents.coordinator, lease.job)
-    path, start = spec.output_path(spec.indices.index_at(lease.first)), lease.output_offset
+    path, start = spec.output_file(lease.job, lease.first, lease.attempt, slot.node), lease.output_offset
     piece = partial(link.Piece, lease.job, lease.first, lease.attempt)
 
     async def size_of(stderr: bool) -> int:
