@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: compiled demo test test-live test-rest lint check-wheel check-installs bench bench-data faults soak constraints
+.PHONY: compiled demo test test-live test-rest test-slurm lint check-wheel check-installs bench bench-slurm bench-data faults soak constraints
 
 $(VENV)/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -25,6 +25,20 @@ test-live: $(VENV)/ready
 
 test-rest: $(VENV)/ready
 	nice $(BIN)/python -m pytest --ignore tests/live $(ARGS)
+
+$(VENV)/workflow-tools/ready: tests/slurm/workflows/requirements.txt $(VENV)/ready
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	touch $@
+
+# These two need root, and Debian's slurm-wlm, slurmdbd, slurm-wlm-mysql-plugin and mariadb-server-core.
+test-slurm: compiled $(VENV)/workflow-tools/ready
+	unshare --net --pid --fork --kill-child --mount-proc sh -c '$(BIN)/python -m tests.slurm.record; exit $$?'
+	DIBS_TEST_WORKFLOW_TOOLS=$(abspath $(VENV))/workflow-tools \
+		unshare --net sh -c 'ip link set lo up && $(BIN)/python -m pytest tests/slurm $(ARGS)'
+
+bench-slurm: compiled
+	$(BIN)/python benchmarks/slurm.py
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .

@@ -112,30 +112,57 @@ class HyperQueue:
 
 
 class Slurm:
-    """Tuned for throughput, with no cgroups and no accounting."""
+    """Tuned for throughput, with no cgroups. It needs a network namespace of its own."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, nodes=(), more="PartitionName=all Nodes=ALL Default=YES\n", accounting=False):
+        """`more` ends slurm.conf. `accounting` needs slurmdbd and MariaDB."""
         host = socket.gethostname().partition(".")[0]
+        nodes = nodes or [host]
         folder.chmod(0o755)
         (folder / "key").touch(0o600)
         (folder / "key").write_bytes(os.urandom(64))
         (folder / "slurm.conf").write_text(
-            f"ClusterName=bench\nSlurmctldHost={host}(127.0.0.1)\nAuthInfo=socket={folder}/munge\n"
-            f"StateSaveLocation={folder}/state\nSlurmdSpoolDir={folder}/spool\nMailProg=/bin/true\n"
-            f"SlurmctldPidFile={folder}/ctld.pid\nSlurmdPidFile={folder}/d.pid\nProctrackType=proctrack/pgid\n"
+            f"ClusterName=bench\nSlurmctldHost={host}(127.0.0.1)\nAuthInfo=socket={folder}/munge,cred_expire=10\n"
+            f"StateSaveLocation={folder}/state\nSlurmdSpoolDir={folder}/spool-%n\nMailProg=/bin/true\n"
+            f"SlurmctldPidFile={folder}/ctld.pid\nSlurmdPidFile={folder}/%n.pid\nProctrackType=proctrack/pgid\n"
             "SelectType=select/cons_tres\nSelectTypeParameters=CR_CPU\nSchedulerType=sched/builtin\n"
             "SchedulerParameters=batch_sched_delay=0,sched_min_interval=0\nEpilog=/bin/true\n"
-            f"SlurmdParameters=config_overrides\nNodeName={host} NodeAddr=127.0.0.1 CPUs=2\n"
-            "PartitionName=all Nodes=ALL Default=YES\n"
+            "SlurmdParameters=config_overrides\n"
+            + "".join(
+                f"NodeName={name} NodeHostname={host} NodeAddr=127.0.0.1 Port={port} CPUs=2 RealMemory=4096\n"
+                for port, name in enumerate(nodes, 7001)
+            )
+            + f"AccountingStorageType=accounting_storage/slurmdbd\nAccountingStoragePass={folder}/munge\n" * accounting
+            + more
         )
         os.environ["SLURM_CONF"] = str(folder / "slurm.conf")
         munge = ["munged", "-F", "-f", f"--key-file={folder}/key", f"--socket={folder}/munge"]
         munge += [f"--pid-file={folder}/munge.pid", f"--seed-file={folder}/munge.seed"]
         self.daemons = []
-        for command in (munge, ["slurmctld", "-D"], ["slurmd", "-D"]):
-            self.daemons.append(subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
-            time.sleep(1)
-        until(lambda: run("sinfo", "-ho", "%T").strip() == "idle", 0.2)
+        self._start(*munge)
+        if accounting:
+            self._start_accounting(folder)
+        self._start("slurmctld", "-D")
+        for name in nodes:
+            self._start("slurmd", "-D", "-N", name)
+        until(lambda: set(run("sinfo", "-ho", "%T").split()) == {"idle"}, 0.2)
+
+    def _start(self, *command, port=None):
+        self.daemons.append(subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
+        time.sleep(1)
+        until(lambda: not port or f":{port:04X} 00000000:0000 0A" in Path("/proc/net/tcp").read_text(), 0.1)
+
+    def _start_accounting(self, folder):
+        database = ["--no-defaults", "--user=root", f"--datadir={folder}/db", "--innodb-flush-log-at-trx-commit=0"]
+        run("mariadb-install-db", *database, "--skip-test-db")
+        database += [f"--socket={folder}/db.sock", "--bind-address=127.0.0.1", "--skip-grant-tables"]
+        self._start("mariadbd", *database, port=3306)
+        (folder / "slurmdbd.conf").touch(0o600)
+        (folder / "slurmdbd.conf").write_text(
+            f"AuthInfo=socket={folder}/munge\nDbdHost=localhost\nPidFile={folder}/dbd.pid\nSlurmUser=root\n"
+            "StorageType=accounting_storage/mysql\nStorageHost=127.0.0.1\nStorageUser=root\n"
+        )
+        self._start("slurmdbd", "-D", port=6819)
 
     def submit_array(self, command, count):
         run("sbatch", f"--array=1-{count}", "-o", os.devnull, "--wrap", " ".join(["exec", *command]))

@@ -28,6 +28,7 @@ COMMANDS = {
     "installing": ("install",),
     "backups": ("backup", "restore"),
     "services": ("coordinator", "agent"),
+    "slurm": ("slurm",),
     "completing": ("completion",),
 }
 COMPLETION_VARIABLE = "_DIBS_COMPLETE"

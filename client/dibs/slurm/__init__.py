@@ -1,0 +1,1 @@
+"""Slurm's commands, as a translation onto the SDK. docs/slurm.md is their manual."""

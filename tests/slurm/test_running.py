@@ -1,0 +1,107 @@
+"""What takes a preemption, a time limit or a deep look, and so is not among the cases that Slurm ran."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from dibs_shared.patterns import Patterns
+from dibs_shared.rows import RowQuery
+from dibs_shared.spec import Notice
+from tests.harness import lines, until
+
+
+def sbatch(slurm, options, body):
+    Path("job.sh").write_text(f"#!/bin/bash\n{body}\n")
+    return slurm.client.job(int(slurm.sh(f"sbatch --parsable -o out {options} job.sh").stdout))
+
+
+def state_of(slurm, job):
+    return slurm.sh(f"sacct -nXP -o state,exitcode -j {job.id}").stdout.strip()
+
+
+def preempt(slurm, node):
+    assert slurm.client.submit(["true"], priority=1, node=node).wait().state == "succeeded"
+
+
+def test_a_preempted_job_of_two_nodes_hears_of_it_on_both_and_comes_back(slurm):
+    task = "trap 'echo saved $SLURM_PROCID; exit' USR1; echo up; sleep 600 & wait"
+    Path("task.sh").write_text(task)
+    body = '[ "$SLURM_RESTART_COUNT" = 1 ] || srun bash task.sh'
+    job = sbatch(slurm, "-N2 --exclusive --signal=USR1@60 --open-mode=append", body)
+    until(lambda: lines(Path("out")).count("up") == 2)
+    preempt(slurm, "n2")
+    assert job.wait().state == "succeeded" and state_of(slurm, job) == "COMPLETED|0:0"
+    assert {"saved 0", "saved 1"} <= set(lines(Path("out")))
+
+
+@pytest.mark.parametrize("nodes", ["-w n1", "-N2"])
+def test_with_no_requeue_a_preemption_ends_the_job(slurm, nodes):
+    job = sbatch(slurm, f"{nodes} -c2 --no-requeue", "echo up; sleep 600")
+    until(lambda: lines(Path("out")))
+    preempt(slurm, "n1")
+    assert job.wait().reason == "evicted" and state_of(slurm, job) == "PREEMPTED|0:0"
+
+
+@pytest.mark.parametrize(
+    ("body", "state"), [("exit 3", "FAILED|3:0"), ("scancel $SLURM_JOB_ID; sleep 600", "CANCELLED|0:0")]
+)
+def test_the_other_nodes_are_freed_however_the_script_ends(slurm, body, state):
+    job = sbatch(slurm, "-N2", body)
+    job.wait(timeout=25)  # Within the grace, which a node that only keeps room must not wait out.
+    assert state_of(slurm, job) == state
+
+
+def test_the_notice_comes_before_the_limit_and_only_to_the_script(slurm):
+    (spec,) = slurm.client.specs([{"command": ["job"], "time": "5.5s"}])
+    spec.script = b"#!/bin/bash\ntrap 'kill -0 $! && echo noticed' USR1; sleep 600 & wait; wait\n"
+    spec.notice, spec.patterns = Notice("USR1", 60, "command"), Patterns(stdout="out")
+    (job,) = slurm.client.submit_specs([spec])
+    job.wait()
+    assert state_of(slurm, job) == "TIMEOUT|0:0" and job.logs() == Path("out").read_text() == "noticed\n"
+
+
+def test_memory_is_enforced(slurm):
+    job = sbatch(slurm, "--mem=30M", "python -c 'import time; kept = b\"x\" * 200_000_000; time.sleep(600)'")
+    job.wait()
+    assert state_of(slurm, job) == "OUT_OF_MEMORY|0:125"
+
+
+def test_text_that_is_not_utf8_or_holds_a_line_break_stays_text(slurm):
+    slurm.sh("""sbatch -WQ -J $'a\\xe9\\nb' -o $'%x\\xff' --export=ALL,V=$'\\xfe' --wrap 'srun printenv V'""")
+    assert Path(os.fsdecode(b"a\xe9\nb\xff")).read_bytes() == b"\xfe\n"
+    assert slurm.sh("""sacct -nXP -o jobname --name $'a\\xe9\\nb'""").stdout == "a\\xe9\\nb\n"
+
+
+def test_an_empty_id_or_filter_cancels_nothing(slurm):
+    job = sbatch(slurm, "-H", "true")
+    for words in ("''", "-u ''", "-p ,", f"{job.id}.0"):
+        slurm.sh(f"scancel {words}", status=1)
+    assert job.show().state == "held"
+
+
+def test_a_task_goes_by_its_own_number_too(slurm):
+    job = sbatch(slurm, "-a 1-2 -o /dev/null", "echo $SLURM_JOB_ID > $SLURM_ARRAY_TASK_ID; sleep 600")
+    (number,) = until(lambda: lines(Path("1")))
+    slurm.sh(f"scancel {number}")
+    assert slurm.client.wait(f"{job.id}.1")[0].state == "cancelled"
+    assert slurm.sh(f"squeue -h -j {job.id} -o %i").stdout == f"{job.id}_2\n"
+
+
+def test_others_see_neither_a_script_nor_its_variables_in_the_history(slurm):
+    job = sbatch(slurm, "", "true")
+    job.wait()
+    (spec,) = [past.spec for past in slurm.client.history() if past.id == job.id]
+    assert (spec.script, spec.patterns, spec.env) == (b"", None, {})
+
+
+def test_rows_join_the_tasks_that_are_alike(slurm):
+    jobs = slurm.client.submit_many({"command": ["true"], "hold": True, "array": "1-3"} for _ in range(2))
+    slurm.client.cancel(f"{jobs[0].id}.2")
+    query = RowQuery(ids=[job.id for job in jobs], ended_since=0)
+    found = [(row.id, row.state, row.indices) for row in slurm.client.rows(query)]
+    assert [one[1:] for one in found] == [
+        ("held", [(1, 1, 1), (3, 3, 1)]),
+        ("cancelled", [(2, 2, 1)]),
+        ("held", [(1, 3, 1)]),
+    ]
