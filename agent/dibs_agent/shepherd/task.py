@@ -23,6 +23,7 @@ from dibs_agent.shepherd.replies import Replies
 from dibs_agent.shepherd.rights import OWN, rights_of
 from dibs_agent.shepherd.site import Site
 from dibs_agent.shepherd.space import Space
+from dibs_agent.shepherd.spawning import spawn
 from dibs_shared.link import REPLIES_HANDLE, Cause, Ended, Evict
 from dibs_shared.spec import parse_signal
 from dibs_shared.text import printable, to_bytes
@@ -202,14 +203,7 @@ class Task:
             self._namespaces.enter_network()
             self._cell.enter()
             with self._rights.for_spawn():
-                self._pid = os.posix_spawnp(
-                    arguments[0],
-                    arguments,
-                    launch.variables,
-                    file_actions=actions,
-                    setsid=True,
-                    setsigdef=_IGNORED_BY_PYTHON,
-                )
+                self._pid = spawn(arguments, launch.variables, actions, _IGNORED_BY_PYTHON)
             if launch.limits.idle:
                 _make_idle(self._pid)
         except OSError as error:
