@@ -23,7 +23,7 @@ from dibs_agent.shepherd.input import CLOSED
 from dibs_agent.shepherd.messages import Sync
 from dibs_agent.shepherd.site import Site
 from dibs_agent.shepherd.space import TRASH, remove_tree
-from dibs_shared import link
+from dibs_shared import VERSION, link
 from dibs_shared.errors import BadInput
 from dibs_shared.services import AgentSettings
 
@@ -104,7 +104,9 @@ class Agent:
         who, hardware, usage = self.identity, self.offer.hardware, self._meter.usage
         assert usage
         running = [task.lease for task in self.flock.running()]
-        return link.Hello(link.LINK_VERSION, who.name, who.cluster, who.journal, self._boot, hardware, usage, running)
+        return link.Hello(
+            link.LINK_VERSION, who.name, who.cluster, who.journal, self._boot, hardware, usage, running, VERSION
+        )
 
     def welcomed(self, welcome: link.Welcome, deliver: Callable[[link.FromAgent], None]) -> None:
         if self.identity.cluster is None:

@@ -301,6 +301,7 @@ class AttemptInfo(Struct, kw_only=True):
     numa: tuple[int, ...] = ()
     gpus: tuple[str, ...] = ()
     used: Used | None = None
+    line: str | None = None  # Of --each.
 
 
 class JobDetail(JobInfo, kw_only=True):
@@ -452,6 +453,7 @@ class NodeInfo(Struct):
     resources: dict[str, float]
     address: str = ""
     strays: list[StrayInfo] = []
+    version: str | None = None  # Of its agent's dibs, once that has connected.
 
 
 class Finding(Struct):

@@ -160,6 +160,7 @@ class Hello(Message):
     hardware: Hardware
     usage: Usage
     running: list[Id] = []  # Leases.
+    release: Word | None = None  # Of dibs.
 
 
 class Reports(Message):

@@ -46,13 +46,15 @@ def test_a_mistake_exits_with_2_and_one_line(cluster, tmp_path, words, expected)
         (["echo hi | wc"], 127, "There is no shell"),
         (["./plain"], 126, "chmod +x"),
         (["./headless"], 126, "#!/bin/sh"),
-        (["./windows"], 127, "its line end"),
+        (["./windows"], 127, "Windows line ends"),
+        (["./marked"], 126, "byte order mark"),
         (["--output", "plain/log", "true"], 1, "plain/log"),
     ],
 )
 def test_a_start_that_fails_says_why(cluster, tmp_path, words, status, expected):
     (tmp_path / "plain").write_text("text")
-    for name, text in (("headless", b"echo hi\n"), ("windows", b"#!/bin/sh\r\necho hi\r\n")):
+    scripts = {"headless": b"echo hi\n", "windows": b"#!/bin/sh\r\necho hi\r\n", "marked": b"\xef\xbb\xbf#!/bin/sh\n"}
+    for name, text in scripts.items():
         (tmp_path / name).write_bytes(text)
         (tmp_path / name).chmod(0o700)
     message = cluster.dibs("run", *words, status=status).stderr

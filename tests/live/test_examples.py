@@ -24,6 +24,7 @@ def sh(cluster):
 def test_a_sweep_reruns_its_failed_points(sh, tmp_path):
     printed = sh('sh "$E/sweep.sh"')
     assert "4 succeeded, 2 failed" in printed and printed.count("fitted with rate") == 6
+    assert re.search(r"(?m)^2 +1 +failed .* 0\.1 32$", printed)
     assert (tmp_path / "out/2.log").read_text() == "diverged\nfitted with rate 0.1 and batch 32\n"
     assert (tmp_path / "out/3.log").read_text() == "fitted with rate 0.01 and batch 16\n"
 

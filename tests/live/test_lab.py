@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from dibs_shared import VERSION
 from dibs_shared.errors import BadInput, Conflict
 from tests.harness import DIBS, gated
 
@@ -27,7 +28,7 @@ def test_a_draining_node_names_what_it_still_runs_and_a_gang_blames_the_drain(cl
     job = cluster.running(gated(tmp_path / "go"), array="7-8%1", signal="USR1", grace="3s")
     client.drain_node(node)
     try:
-        assert f"running {job.id}.7" in rows(cluster.dibs("node", "show", node))
+        assert {f"running {job.id}.7", f"version {VERSION}"} <= rows(cluster.dibs("node", "show", node))
         assert {"other options --signal USR1", "grace 3s"} <= rows(cluster.dibs("show", job.id))
         assert client.submit(["true"], tasks=2).show().reason == "drained"
     finally:

@@ -3,6 +3,7 @@
 import errno
 import math
 import os
+from contextlib import suppress
 from functools import lru_cache
 
 from msgspec import msgpack
@@ -86,12 +87,27 @@ class Launch:
         return [os.fsencode(self._site.script_file), *arguments[1:]] if self.spec.script else arguments
 
 
+def _windows_mark(program: bytes) -> str | None:
+    """What in its first line keeps the kernel from running a script."""
+    if b"/" not in program or not os.path.isfile(program):
+        return None
+    with suppress(OSError), open(program, "rb") as script:
+        first = script.readline(256)
+        if first.startswith(b"\xef\xbb\xbf#!"):
+            return "a byte order mark before its #!"
+        if first.startswith(b"#!") and first.endswith(b"\r\n"):
+            return "Windows line ends"
+    return None
+
+
 def explain_spawn_failure(error: OSError, program: bytes, node: str) -> tuple[int, str]:
     """The exit code that a shell would give, and the message."""
     name = printable(os.fsdecode(program))
+    if error.errno in (errno.ENOENT, errno.ENOEXEC) and (mark := _windows_mark(program)):
+        return 127 if error.errno == errno.ENOENT else 126, f"The script {name} has {mark}. `dos2unix` mends that."
     if error.errno == errno.ENOENT:
         if b"/" in program and os.path.exists(program):
-            return (127, f"The interpreter on the #! line of {name} does not exist. Check it, and its line end.")
+            return (127, f"The interpreter on the #! line of {name} does not exist on node {node}. Check it.")
         if " " in name:
             return 127, f"Command not found: '{name}'. There is no shell; for one, use: sh -c '...'"
         if os.path.isfile(program):

@@ -11,6 +11,7 @@ from dibs.cli import display
 from dibs.cli.params import params_for
 from dibs.cli.verbs import add_verb
 from dibs.client import Client
+from dibs_shared import VERSION
 from dibs_shared.api import GpuInfo, NodeInfo, NumaInfo, RunningTask
 from dibs_shared.settings import NODE_CHANGES
 from dibs_shared.units import count_of, format_duration, format_size
@@ -55,6 +56,7 @@ def _node_row(node: NodeInfo) -> tuple[object, ...]:
     mem_free, disk_free = (None if size is None else format_size(size) for size in (node.mem_available, node.disk_free))
     notes = [node.reason, *(f"GPU {number} is {card.barred}" for number, card in enumerate(node.cards) if card.barred)]
     notes += [f"{count_of(len(node.strays), 'task')} that the store does not know"] * bool(node.strays)
+    notes += [f"runs dibs {node.version}"] * (node.version not in (None, VERSION))
     return (
         *(node.name, node.state, node.tasks, f"{node.cpus_requested:g}/{node.cpus}", node.cpus_used),
         *(f"{format_size(node.mem_requested)}/{format_size(node.mem)}", mem_free),
@@ -92,6 +94,7 @@ def show_node(name: str, as_json: bool) -> None:
             "node": found.name,
             "state": found.state + (f" ({found.reason})" if found.reason else ""),
             "address": found.address,
+            "version": found.version,
             "enforcement": found.enforcement,
             "tasks": found.tasks,
             "running": display.short(" ".join(_running_on(client, name)), 2000) if found.tasks else None,

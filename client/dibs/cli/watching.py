@@ -222,6 +222,7 @@ def _print_job(job: JobDetail) -> None:
                 "CPU TIME",
                 "PEAK MEM",
                 "NOW",
+                "LINE",
                 "NOTE",
             ),
             (
@@ -231,6 +232,7 @@ def _print_job(job: JobDetail) -> None:
                     None if one.cpu_seconds is None else format_duration(one.cpu_seconds),
                     one.peak_mem and format_size(one.peak_mem),
                     one.used and f"{one.used.cpus:.1f} CPUs, {format_size(one.used.mem)}",
+                    one.line and display.short(one.line, 60),
                     one.message if one.reason == "evicted" else None,
                 )
                 for one in job.attempts

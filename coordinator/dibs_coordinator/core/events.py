@@ -86,6 +86,7 @@ class VolumeChanged(Event):
 class NodeConnected(Event):
     node: Node
     has_strays: bool = False
+    release: str | None = None
 
 
 class NodeSilent(Event):

@@ -28,7 +28,7 @@ def on_connected(cluster: Cluster, event: NodeConnected) -> None:
     if not nodes.connected:
         cluster.heard_since = cluster.roll_call_at = cluster.now
     nodes.connected += not host.connected
-    host.connected, host.is_settling = True, event.has_strays
+    host.connected, host.is_settling, host.release = True, event.has_strays, event.release
     cluster.silent_since.pop(node.name, None)
     nodes.drop_strays(row, list(host.strays))
     nodes.edited(row)

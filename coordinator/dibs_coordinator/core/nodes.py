@@ -39,6 +39,7 @@ class Host:
         "is_settling",
         "leaving",
         "record",
+        "release",
         "slots",
         "strays",
         "usage",
@@ -50,6 +51,7 @@ class Host:
     def __init__(self, record: Node) -> None:
         self.record = record
         self.connected = False
+        self.release: str | None = None  # Of its agent's dibs.
         self.is_settling = False  # It runs tasks that it has yet to describe.
         self.strays: dict[int, Stray] = {}  # By lease. They hold room, but are no job's.
         self.usage: Usage | None = None

@@ -133,7 +133,9 @@ class Session:
             coordinator.flush()
         cluster = coordinator.cluster
         strays = [id for id in hello.running if id not in cluster.leases]
-        coordinator.apply(events.NodeConnected(Node(name, hello.journal, hello.boot, hardware), bool(strays)))
+        coordinator.apply(
+            events.NodeConnected(Node(name, hello.journal, hello.boot, hardware), bool(strays), hello.release)
+        )
         coordinator.apply(events.NodeMeasured(name, link.Measured(hello.usage)))
         interval = max(link.USAGE_SECONDS, len(cluster.nodes.hosts) // USAGE_REPORTS_PER_SECOND)
         if interval != agents.terms.usage_seconds:

@@ -36,6 +36,7 @@ def node(cluster: Cluster, name: str) -> NodeInfo:
         state=node_state(host),
         reason=settings.drained or None,
         enforcement=hardware.enforcement,
+        version=host.release,
         cpus=len(hardware.cpus),
         cpus_requested=sum(slot.limits.millicpus for slot in slots) / 1000,
         cpus_used=sum(usage.cpu_percent) / 100 if usage else None,

@@ -136,6 +136,9 @@ class Views:
         ended = sorted(list(dict.fromkeys(ended))[:MAX_ATTEMPTS_SHOWN])
         running = self._running(target)[:MAX_ATTEMPTS_SHOWN]
         attempts = [_ended(spec, one) for one in ended] + [self._under_way(spec, one) for one in running]
+        for one in attempts if spec.array else ():
+            # The indices of --each count its lines from 1, and an array has none.
+            one.line = next(iter(self._coordinator.store.lines(job.id, one.task - 1, one.task)), None)
         return JobDetail(
             **asdict(replace(self.info(target), command=spec.command)),
             **{name: getattr(spec, name) for name in _SHOWN_AS_GIVEN},
