@@ -88,8 +88,7 @@ def _read_jobs(table: yamlfile.Table) -> SimulatedJobs:
         spec = make_spec({"command": ["job"]} | fields)
     except BadInput as error:
         raise BadInput(f"{table.source}: {error}") from None
-    if spec.each:
-        spec.array, spec.each = f"1-{len(spec.each)}", None
+    spec.take_lines()
     return SimulatedJobs(spec, table.source, after, **run)
 
 

@@ -36,11 +36,11 @@ def _read_array(value: Any) -> str:
         if not value:
             raise BadInput("the range is empty.")
         return f"{value[0]}-{value[-1]}:{value.step}"
-    return ",".join(read_words(value)) if isinstance(value, list | tuple) else read_text(value)
+    return ",".join(read_words(value)) if kinds.is_several(value) else read_text(value)
 
 
 def _read_jobs(value: Any) -> list[int]:
-    given = value if isinstance(value, list | tuple | set) else [value]
+    given = list(value) if kinds.is_several(value) else [value]
     words = [word for one in given for word in read_text(getattr(one, "id", one)).replace(",", " ").split()]
     if (given and not words) or not all(map(str.isdecimal, words)):
         raise BadInput(f"{' '.join(words)!r} is not the id of a whole job. Write it like 12, or 12,13.")
@@ -313,6 +313,13 @@ class JobSpec(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     @property
     def cpu_count(self) -> float:
         return float(self.cores or not self.best_effort) if self.cpus is None else self.cpus
+
+    def take_lines(self) -> list[str] | None:
+        """Makes a job of `each` the array of its lines' numbers."""
+        lines, self.each = self.each, None
+        if lines:
+            self.array = f"1-{len(lines)}"
+        return lines
 
     def output_path(self, index: int) -> str | None:
         return self.output and os.path.join(self.cwd, fill(self.output, str(index)))

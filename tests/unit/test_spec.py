@@ -91,3 +91,8 @@ def test_amounts_print_briefly():
         "1h30m",
         "1d",
     ]
+
+
+def test_any_iterable_will_do_where_the_sdks_types_say_so():
+    spec = make_spec({"command": ["x"], "after": range(1, 3), "array": iter([4, 7]), "cluster": {"local": 0}.keys()})
+    assert (spec.after, spec.array, spec.cluster) == ([1, 2], "4,7", ["local"])

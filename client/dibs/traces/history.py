@@ -33,8 +33,6 @@ def _jobs(past: Iterable[api.PastJob]) -> list[SimulatedJobs]:
         # No task fails in a replay, so whatever a job waited for, it now waits for that job's end.
         parents = [str(id) for id in (*spec.after, *spec.after_any, *spec.after_fail) if id in jobs]
         spec = structs.replace(spec, after=[], after_any=[], after_fail=[], hold=False, volume=[], env={}, cwd="/")
-        if spec.each:
-            spec.array, spec.each = f"1-{len(spec.each)}", None
         after, at = {"after_any": parents} if parents else {}, max(0, job.submitted_at - began)
         jobs[job.id] = SimulatedJobs(spec, f"job {job.id}", after, at, job.runs, job.user, name=str(job.id))
         if len(jobs) > MAX_JOBS:

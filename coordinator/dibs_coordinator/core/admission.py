@@ -1,9 +1,10 @@
 """What is let in. What could never run, or may not, is refused here, with the reason."""
 
+from operator import attrgetter
 from zlib import crc32
 
 import numpy as np
-from msgspec import structs
+from msgspec import msgpack, structs
 
 from dibs_coordinator.core import filters, volumes
 from dibs_coordinator.core.cluster import Cluster, shared_copy
@@ -11,10 +12,17 @@ from dibs_coordinator.core.model import Amounts, Ask, Condition, Gang, Job, Shap
 from dibs_coordinator.core.queue_rules import find_queue, open_queue
 from dibs_coordinator.core.queues import Queue, amounts_of
 from dibs_shared.errors import BadInput, NeverFits, NotFound
-from dibs_shared.spec import MAX_NAME_LENGTH, JobSpec, parse_volume
+from dibs_shared.spec import MAX_NAME_LENGTH, OPTIONS, JobSpec, parse_volume
 from dibs_shared.units import count_of, describe_amount, format_size, parse_duration, parse_size
 
 _MAX_PROGRAM_LENGTH = 4096
+# Jobs that differ only in these are judged once. A new option counts as a difference until it is named here.
+_NOT_JUDGED = (
+    *("command", "name", "env", "cwd", "output", "array", "each", "hold", "after", "after_any", "after_fail"),
+    *("retries", "signal", "deadline", "suspendable", "cluster"),
+)
+_options_judged = attrgetter(*(name for name in OPTIONS if name not in _NOT_JUDGED))
+_encode = msgpack.Encoder().encode
 _CANNOT = {
     "cores": "No node has that many cores. Lower --cores; `dibs node show` lists them.",
     "numa": "No NUMA node has that many CPUs and that much memory. Ask for less, or drop --numa single.",
@@ -27,7 +35,7 @@ class Admitter:
 
     def __init__(self, cluster: Cluster, must_fit: bool = True) -> None:
         self._cluster, self._must_fit = cluster, must_fit
-        self._judged: dict[tuple[object, ...], Ask] = {}
+        self._judged: dict[tuple[str, bytes], Ask] = {}
         self._new_volumes: dict[str, int] = {}
 
     def admit(self, id: int, spec: JobSpec, user: str, is_admin: bool, now: float, already_in: str = "") -> Job:
@@ -44,13 +52,7 @@ class Admitter:
             spec.per_node = spec.tasks
         per_node = spec.per_node or 1
         minimum = min(spec.tasks or 1, -(-(spec.min_tasks or spec.tasks or 1) // per_node) * per_node)
-        key = (
-            *(user, spec.queue, spec.cpus, spec.mem, spec.gpus, spec.priority, spec.time, spec.grace, minimum),
-            *(spec.best_effort, spec.no_preempt, spec.protected, spec.node, spec.tasks, spec.per_node),
-            *(spec.cores, spec.numa, spec.gpu_type, spec.disk, spec.network, spec.retry_mem, *spec.volume),
-            *(spec.resource.items()),
-            *(tuple(spec.on), tuple(spec.tolerate)),
-        )
+        key = user, _encode(_options_judged(spec))
         ask, retry_mem = self._judged.get(key), parse_size(spec.retry_mem) if spec.retry_mem else 0
         if ask is None:
             ask = _make_ask(cluster, spec, user, self._volumes(spec, user))

@@ -74,8 +74,8 @@ def admit(coordinator: Coordinator, caller: Caller, request: api.Submission) -> 
     jobs, lines, outcomes, records = admitted = Admitted([], {}, {}, [])
     for id, spec in enumerate(request.jobs, coordinator.store.next_job_id()):
         check_spec(spec)
-        if spec.each:
-            lines[id], spec.array, spec.each = spec.each, f"1-{len(spec.each)}", None
+        if texts := spec.take_lines():
+            lines[id] = texts
         if spec.is_flexible:
             admit_by = methodcaller("admit", id, spec, caller.name, caller.is_admin, now)
             job, record = admit_flexible(coordinator, admit_by, admitter, spec, loads)
