@@ -6,13 +6,16 @@ import re
 import shlex
 import string
 import sys
+from functools import partial
 from typing import Any
 
 from dibs_shared.errors import BadInput
-from dibs_shared.spec import OPTIONS
+from dibs_shared.options import read_several
+from dibs_shared.spec import DEPENDENCIES, OPTIONS
 
 MAX_JOB_FILE_BYTES = 8 << 20
 MAX_LIST_BYTES = 200 << 20
+MAX_DEPENDENCIES = 1_000_000
 
 
 def read_file(path: str, limit: int) -> bytes:
@@ -49,16 +52,38 @@ def read_jobs(path: str) -> list[dict[str, Any]]:
     jobs = [job for document in documents for job in (document if isinstance(document, list) else [document])]
     if not jobs:
         raise BadInput(f"{path} holds no job. The least that it needs is: command: [echo, hi]")
-    options = []
+    options: list[dict[str, Any]] = []
+    places: dict[str, list[int]] = {}
+    links = 0
     for job in jobs:
         if not isinstance(job, yamlfile.Table):
             raise BadInput(f"{path}: expected lines such as `command: [echo, hi]`, but found {job!r:.60}.")
-        options.append(job.convert(_read_entry))
+        options.append(job.convert(partial(_read_entry, places, len(options))))
+        if (links := links + sum(len(options[-1].get(key, ())) for key in DEPENDENCIES)) > MAX_DEPENDENCIES:
+            raise BadInput(f"{job.source}: the jobs have over {MAX_DEPENDENCIES:,} dependencies. Use arrays.")
+        if "name" in options[-1]:
+            places.setdefault(options[-1]["name"], []).append(len(options) - 1)
     return options
 
 
-def _read_entry(name: str, value: Any) -> Any:
-    if name == "command" and isinstance(value, str):
+def _read_parents(key: str, value: Any, places: dict[str, list[int]], here: int) -> list[int | str]:
+    """Ids stay as they are. A name becomes the way back to each job above that has it."""
+    parents: list[int | str] = []
+    for entry in value if isinstance(value, list) else [value]:
+        for word in [entry] if isinstance(entry, str) and entry in places else read_several(entry) or [entry]:
+            if re.fullmatch(r"[-\d. ]+", word):
+                parents.append(word)
+            elif word in places:
+                parents += [place - here for place in places[word]]
+            else:
+                raise BadInput(f"{key}: no job above this one has the name {word!r}. Give such a name, or an id.")
+    return parents
+
+
+def _read_entry(places: dict[str, list[int]], here: int, name: str, value: Any) -> Any:
+    if name in DEPENDENCIES:
+        value = _read_parents(name, value, places, here)
+    elif name == "command" and isinstance(value, str):
         value = _split_command(value)
     elif name == "each" and isinstance(value, str):
         value = read_lines(value)

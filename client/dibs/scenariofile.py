@@ -12,10 +12,9 @@ from dibs_shared.moments import format_moment, parse_moment
 from dibs_shared.options import Options, read_several, read_text
 from dibs_shared.scenario import NODE_OPTIONS, RUN_OPTIONS, Scenario, SimulatedCluster, SimulatedJobs, SimulatedNodes
 from dibs_shared.settings import QUEUE_OPTIONS, QueueSpec
-from dibs_shared.spec import OPTIONS, make_spec
+from dibs_shared.spec import DEPENDENCIES, OPTIONS, make_spec
 
 MAX_SCENARIO_BYTES = 256 << 20
-_DEPENDENCIES = ("after", "after_any", "after_fail")
 
 
 def read_scenario(path: str, needs_nodes: bool = True) -> Scenario:
@@ -83,7 +82,7 @@ def _read_queue(table: yamlfile.Table) -> QueueSpec:
 def _read_jobs(table: yamlfile.Table) -> SimulatedJobs:
     fields = table.convert(_read_job_entry)
     run = {name: fields.pop(name) for name in RUN_OPTIONS if name in fields}
-    after = {name: fields.pop(name) for name in _DEPENDENCIES if name in fields}
+    after = {name: fields.pop(name) for name in DEPENDENCIES if name in fields}
     try:
         spec = make_spec({"command": ["job"]} | fields)
     except BadInput as error:
@@ -97,6 +96,6 @@ _JOB_OPTIONS.update(OPTIONS)
 
 
 def _read_job_entry(name: str, value: Any) -> Any:
-    if name in _DEPENDENCIES:
+    if name in DEPENDENCIES:
         return read_several(value)
     return _JOB_OPTIONS.read(name, [value] if name == "command" and isinstance(value, str) else value)

@@ -42,9 +42,9 @@ def _read_array(value: Any) -> str:
 def _read_jobs(value: Any) -> list[int]:
     given = list(value) if kinds.is_several(value) else [value]
     words = [word for one in given for word in read_text(getattr(one, "id", one)).replace(",", " ").split()]
-    if (given and not words) or not all(map(str.isdecimal, words)):
+    if (given and not words) or not all(word.removeprefix("-").isdecimal() for word in words):
         raise BadInput(f"{' '.join(words)!r} is not the id of a whole job. Write it like 12, or 12,13.")
-    return list(map(read_count, words))
+    return list(map(kinds.read_integer, words))
 
 
 def _read_variables(value: Any) -> dict[str, str]:
@@ -184,7 +184,8 @@ def _check_lines(lines: list[str]) -> None:
 
 
 def _check_ids(ids: list[int]) -> None:
-    if not all(0 < job < 1 << 62 for job in ids):
+    """-1 is the job before this one in its submission."""
+    if not all(0 < abs(job) < 1 << 62 for job in ids):
         raise BadInput("there is no job with that id. `dibs ls --all` lists them.")
 
 
@@ -338,6 +339,7 @@ class JobSpec(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
 
 
 OPTIONS = Options(JobSpec, "job")
+DEPENDENCIES = ("after", "after_any", "after_fail")
 # What `dibs update` can change.
 CHANGEABLE = (
     *("cpus", "mem", "gpus", "resource", "on", "tolerate", "node", "tasks", "min_tasks", "per_node", "within"),

@@ -29,6 +29,11 @@ def test_a_sweep_reruns_its_failed_points(sh, tmp_path):
     assert (tmp_path / "out/3.log").read_text() == "fitted with rate 0.01 and batch 16\n"
 
 
+def test_a_pipeline_is_one_file(sh):
+    assert sh('dibs submit --dry-run -f "$E/pipeline.yaml"').count("wait for the jobs that it depends on") == 3
+    assert sh('dibs wait $(dibs submit -f "$E/pipeline.yaml") && cat total.txt && ls') == "5050\ntotal.txt\n"
+
+
 def test_an_evicted_gang_resumes_where_it_saved(sh):
     printed = sh('sh "$E/preempt.sh"')
     saved = re.findall(r"rank (\d) saved step (\d+)", printed)

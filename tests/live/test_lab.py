@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from dibs_shared import VERSION
-from dibs_shared.errors import BadInput, Conflict
+from dibs_shared.errors import BadInput, Conflict, NotFound
 from tests.harness import DIBS, gated
 
 
@@ -70,3 +70,15 @@ def test_a_broken_chain_names_the_job_that_brings_it_back(cluster, client):
     first.release()
     assert f"`dibs requeue --failed {first.id}`" in last.wait().message
     assert "failed again at once" in cluster.dibs("requeue", last.id).stderr
+
+
+def test_jobs_of_one_submission_depend_on_each_other_by_counting_back(client):
+    (failed := client.submit(["false"])).wait()
+    chain = [{"after": failed}, {"after": -1}, {"after_fail": -1, "after_any": -2}]
+    jobs = client.submit_many({"command": ["true"], **links} for links in chain)
+    assert [one.state for one in client.wait(jobs)] == ["failed", "failed", "succeeded"]
+    assert (jobs[2].show().after_fail, jobs[2].show().after_any) == ([jobs[1].id], [jobs[0].id])
+    with pytest.raises(BadInput, match="-2 counts back past the first job"):
+        client.submit_many([{"command": ["true"]}, {"command": ["true"], "after": -2}])
+    with pytest.raises(NotFound):  # The id that the first would get is a guess.
+        client.submit_many([{"command": ["true"]}, {"command": ["true"], "after": jobs[2].id + 1}])

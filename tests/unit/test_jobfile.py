@@ -44,6 +44,12 @@ def test_yamls_traps_change_no_value(specs):
     assert (spec.indices.size, spec.time, spec.name) == (5, "1:30:00", "off")
 
 
+def test_a_name_stands_for_each_job_above_that_has_it(specs):
+    jobs = ["name: a", "name: 'b, c'", "name: a", "after: ['b, c', 7], after-any: 'a, 8'"]
+    last = specs("".join(f"- {{command: x, {job}}}\n" for job in jobs))[-1]
+    assert (last.after, last.after_any) == ([-2, 7], [-3, -1, 8])
+
+
 def test_what_is_quoted_or_plainly_meant_is_no_trap(specs):
     (spec,) = specs("""command: [expr,1,2]\nname: &n 3 - 1\nenv: {A: "", B: "0,1", C: *n, D: !!str 010, E: '#f'}""")
     assert (spec.command, spec.name) == (["expr", "1", "2"], "3 - 1")
@@ -70,6 +76,8 @@ def test_what_is_quoted_or_plainly_meant_is_no_trap(specs):
         ("command: [echo, {}]", r"line 1: command: .*quotes"),
         ("command: cat a | wc", r"line 1: command: there is no shell to read '\|'"),
         ("command: echo 'a", "line 1: command: No closing quotation"),
+        ("{command: a, after: b}\n---\n{command: a, name: b}", "line 1: after: no job above this one has the name 'b'"),
+        ("- {command: a, name: a}\n" * 1001 + "- {command: a, after: a}\n" * 1000, "line 2001: .* dependencies"),
         ("just words", "expected lines such as"),
         ("", "holds no job"),
         (b"name: caf\xe9", "Save it as UTF-8"),

@@ -1,6 +1,6 @@
 """Why a job waits, and what would start it. Every answer comes from a rehearsal of the real round."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -77,8 +77,8 @@ def _supposing(cluster: Cluster, job: Job) -> Iterator[Line]:
         cluster.chance.setstate(state)
 
 
-def dry_run(cluster: Cluster, job: Job, spec: JobSpec, is_admin: bool) -> Why:
-    if job.held or any(parent in cluster.jobs for parent, _ in job.dependencies):
+def dry_run(cluster: Cluster, job: Job, spec: JobSpec, is_admin: bool, ended: Container[int] = ()) -> Why:
+    if job.held or any(parent not in ended for parent, _ in job.dependencies):
         reason, what = ("held", "be held") if job.held else ("dependency", "wait for the jobs that it depends on")
         return Why(id=None, state=State.PENDING, reason=reason, message=f"It would {what}.", text=f"It would {what}.")
     with _supposing(cluster, job) as line:

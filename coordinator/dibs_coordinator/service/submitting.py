@@ -1,7 +1,7 @@
 """Requests that make a job. Each is checked whole before any of it is applied."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from operator import methodcaller
 from typing import NamedTuple
 
@@ -19,7 +19,8 @@ from dibs_coordinator.service.lookup import find, spec_of
 from dibs_shared import api
 from dibs_shared.carbon import Load
 from dibs_shared.errors import BadInput, Conflict, Denied, NeverFits, NotFound, TooLarge
-from dibs_shared.spec import JobSpec, check_spec, check_variables
+from dibs_shared.options import flag_of
+from dibs_shared.spec import DEPENDENCIES, JobSpec, check_spec, check_variables
 from dibs_shared.units import count_of
 
 _MAX_DRY_RUNS = 100
@@ -33,11 +34,26 @@ def check_room_for_jobs(coordinator: Coordinator, user: str, more: int) -> None:
         raise TooLarge(f"You have {count_of(has, 'unfinished job')}, and the limit is {most:,}. Wait, or use an array.")
 
 
-def add_outcomes(coordinator: Coordinator, job: Job, outcomes: dict[int, api.State]) -> None:
+def add_outcomes(
+    coordinator: Coordinator, job: Job, outcomes: dict[int, api.State], unborn: Container[int] = ()
+) -> None:
     """Of its parents that have ended. Many jobs may share one, which is then read once."""
     for parent, _ in job.dependencies:
-        if parent not in outcomes and (outcome := coordinator.job(parent).outcome):
+        if parent not in outcomes and parent not in unborn and (outcome := coordinator.job(parent).outcome):
             outcomes[parent] = outcome
+
+
+def _name_earlier_jobs(spec: JobSpec, id: int, first_id: int) -> set[int]:
+    """Puts ids in place of the dependencies that count back within the submission, and returns them."""
+    earlier = set()
+    for name in DEPENDENCIES:
+        for place, parent in enumerate(parents := getattr(spec, name)):
+            if parent < first_id - id:
+                raise BadInput(f"{flag_of(name)}: {parent} counts back past the first job submitted. Give an id.")
+            if parent < 0:
+                parents[place] = id + parent
+                earlier.add(id + parent)
+    return earlier
 
 
 class Admitted(NamedTuple):
@@ -72,8 +88,9 @@ def admit(coordinator: Coordinator, caller: Caller, request: api.Submission) -> 
     check_variables(request.environment)
     admitter, now, loads = Admitter(coordinator.cluster), time.time(), dict[str, Load | None]()
     jobs, lines, outcomes, records = admitted = Admitted([], {}, {}, [])
-    for id, spec in enumerate(request.jobs, coordinator.store.next_job_id()):
+    for id, spec in enumerate(request.jobs, first_id := coordinator.store.next_job_id()):
         check_spec(spec)
+        earlier = _name_earlier_jobs(spec, id, first_id) if spec.after or spec.after_any or spec.after_fail else ()
         if texts := spec.take_lines():
             lines[id] = texts
         if spec.is_flexible:
@@ -85,7 +102,7 @@ def admit(coordinator: Coordinator, caller: Caller, request: api.Submission) -> 
         jobs.append(job)
         if job.dependencies:
             try:
-                add_outcomes(coordinator, job, outcomes)
+                add_outcomes(coordinator, job, outcomes, earlier)
             except NotFound as error:
                 raise NotFound(f"--after: {error}") from None
     if names := {name for job in jobs for name, _ in job.ask.shape.volumes}:
@@ -100,16 +117,15 @@ def dry_run(coordinator: Coordinator, caller: Caller, request: api.Submission) -
     if len(request.jobs) > _MAX_DRY_RUNS:
         raise BadInput(f"A dry run takes up to {_MAX_DRY_RUNS} jobs.")
     cluster = coordinator.present()
-    jobs = zip(admit(coordinator, caller, request)[0], request.jobs, strict=True)
-    answers = []
-    for job, spec in jobs:
+    admitted, answers = admit(coordinator, caller, request), []
+    for job, spec in zip(admitted.jobs, request.jobs, strict=True):
         if spec.is_flexible:
             text = (
                 "It would be taken. The planner would choose when and where it starts, and `dibs plan` would show that."
             )
             answers.append(api.Why(id=None, state=api.State.HELD, reason="planning", message=text, text=text))
         else:
-            answers.append(why.dry_run(cluster, job, spec, caller.is_admin))
+            answers.append(why.dry_run(cluster, job, spec, caller.is_admin, admitted.outcomes))
     return answers
 
 
