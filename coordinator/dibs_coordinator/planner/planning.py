@@ -16,7 +16,7 @@ from dibs_coordinator.planner.steps import steps_of
 # Part of the time that a job has to spare is added to the margin, and more where ordinary work may be in its way.
 _SPARE_KEPT, _SPARE_KEPT_IF_BUSY = 0.03, 0.5
 _RISK_PER_DAY = 0.1  # Of the gap between two grids.
-_BACKLOG_SCALE_SECONDS = 7 * DAY  # So a day of backlog keeps 3.4 hours, and six hours keep 13 minutes.
+_BACKLOG_SCALE_SECONDS = 2.5 * DAY  # So a day of backlog keeps 9.6 hours, and six hours keep 36 minutes.
 
 
 class Draft(NamedTuple):

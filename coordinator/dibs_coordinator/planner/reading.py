@@ -49,8 +49,13 @@ def load_of(cluster: Cluster, flexible: Collection[int], movable: Collection[int
         tasks = line.tasks - sum(line.members[job] for job in line.members.keys() & movable)
         if line.ask.time is None:
             taken[False][math.inf][line.shape] += tasks * counts(line.shape)
-        else:
-            queued[line.shape] += tasks * line.ask.time * counts(line.shape)
+            continue
+        # A released job that has found no room keeps its claim on it, or later releases would pass it for ever.
+        for job in line.members.keys() & flexible:
+            if job not in movable and (line.members[job] == 1 or cluster.jobs[job].gang):
+                taken[True][line.ask.time][line.shape] += line.members[job] * counts(line.shape)
+                tasks -= line.members[job]
+        queued[line.shape] += tasks * line.ask.time * counts(line.shape)
     ordinary, released = ([(seconds, counted.total()) for seconds, counted in kind.items()] for kind in taken.values())
     capacity = _plain(
         [

@@ -14,6 +14,8 @@ _JOBS_PER_PROGRAMME = 1200
 _ROUNDINGS = 3
 # Room costs its full price once expected jobs would use two thirds of it.
 _KEPT_WEIGHT = 1.5
+# With a job this late, none waits for carbon: what ends early then makes room for it.
+_TROUBLE_SECONDS = 1800
 
 
 class Plan:
@@ -92,7 +94,9 @@ def for_least_carbon(problem: Problem) -> Answer:
         if (plan.is_late == begun.is_late).all():
             break
     if plan.lateness():
-        plan = min(plan, *_safer_plans(problem, menu), key=Plan.lateness)
+        safest = min(_safer_plans(problem, menu), key=Plan.lateness)
+        if (plan := min(plan, safest, key=Plan.lateness)).lateness() > _TROUBLE_SECONDS**2:
+            return safest.choices, safest.is_late
     # The jobs that are here have their room now, so rent is owed only for what those to come would use.
     for row in np.lexsort((-sizes, jobs.running)).tolist():
         if not plan.is_late[row]:
