@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dibs.scenariofile import read_scenario
-from dibs_coordinator.planner import solving
+from dibs_coordinator.planner import reading, solving
 from dibs_coordinator.planner.experience import Experience
 from dibs_coordinator.planner.menu import Menu
 from dibs_coordinator.planner.model import Site, Wish
@@ -123,6 +123,29 @@ def test_short_jobs_are_released_by_the_minutes_and_not_one_for_each_cpu():
     wishes = [Wish(id, "u", (1, 0, 0), 1, 1, 1, 10, 0, 0, 9 * HOUR, ("local",), False, False) for id in range(50)]
     draft = Planner(Experience(), 0, [Site("local", Power(), Load((2, 0, 0)), hourly(300))], 1800, 600).draft(wishes)
     assert all(step.runs_at(0) for step in draft.all_steps(solving.for_least_carbon(draft.problem)).values())
+
+
+def test_nothing_waits_for_carbon_while_it_could_help_a_late_job():
+    def start_of_patient(ordinary, *others):
+        wishes = [
+            Wish(id, "u", (cpus, 0, 0), 1, 1, 1, hours * HOUR, 0, 0, due * HOUR, ("local",), False, False)
+            for id, (cpus, hours, due) in enumerate([(1, 1, 30), *others])
+        ]
+        site = Site("local", Power(), Load((5, 0, 0), ordinary=ordinary), hourly(*[500] * 20, 100, 500))
+        draft = Planner(Experience(), 0, [site], 1800, 600).draft(wishes)
+        return draft.all_steps(solving.for_least_carbon(draft.problem))[0].start_at / HOUR
+
+    assert start_of_patient([], (4, 3, 5), (4, 3, 5)) == 0
+    assert start_of_patient([(9 * HOUR, (4, 0, 0))], (4, 3, 5)) == 20
+
+
+def test_a_released_job_that_is_still_in_line_keeps_its_room():
+    simulation = Federation(
+        Scenario([SimulatedNodes("n", cpus=4)], [], [job(name, 2, cpus=3) for name in "ab"]), Policy()
+    )
+    simulation.run(until=60)
+    load = reading.load_of(simulation.cluster, simulation.jobs, ())
+    assert sum(amounts[0] for _, amounts in load.flexible) == 6 and load.queued == (0, 0, 0)
 
 
 def test_a_job_does_not_wait_on_a_forecast_that_has_run_out():

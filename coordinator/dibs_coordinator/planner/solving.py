@@ -7,14 +7,24 @@ from copy import deepcopy
 import numpy as np
 
 from dibs_coordinator.planner.menu import Menu
-from dibs_coordinator.planner.problem import DAY, SLOT_SECONDS, Answer, Choices, Floats, Ints, Problem, no_choices
+from dibs_coordinator.planner.problem import (
+    DAY,
+    SLOT_SECONDS,
+    Answer,
+    Bools,
+    Choices,
+    Floats,
+    Ints,
+    Problem,
+    no_choices,
+)
 
 # The solver's time grows faster than its size. So more jobs are dealt into parts, each with its share of room.
 _JOBS_PER_PROGRAMME = 1200
 _ROUNDINGS = 3
 # Room costs its full price once expected jobs would use two thirds of it.
 _KEPT_WEIGHT = 1.5
-# With a job this late, none waits for carbon: what ends early then makes room for it.
+# Where others make a job this late, none waits for carbon: what ends early then makes room for it.
 _TROUBLE_SECONDS = 1800
 
 
@@ -55,11 +65,11 @@ class Plan:
         if not (np.isfinite(cost[0]) and self.try_to_place(row, choice)):
             self.try_to_place(row, before)
 
-    def lateness(self) -> float:
+    def lateness(self, among: Bools | bool = True) -> float:
         """Squared, since a little of it only uses up the margin."""
         ends = np.where(self.choices.slots, self._ends, 0).max(axis=1)
         seconds = np.where(ends > 0, ends - self._menu.jobs.due, DAY).clip(0, DAY)
-        return float((seconds[self.is_late] ** 2).sum())
+        return float((seconds[self.is_late & among] ** 2).sum())
 
     def place_soonest(self, rows: Ints, by_carbon: bool) -> None:
         for row in rows.tolist():
@@ -95,7 +105,11 @@ def for_least_carbon(problem: Problem) -> Answer:
             break
     if plan.lateness():
         safest = min(_safer_plans(problem, menu), key=Plan.lateness)
-        if (plan := min(plan, safest, key=Plan.lateness)).lateness() > _TROUBLE_SECONDS**2:
+        plan, could_be_in_time = (
+            min(plan, safest, key=Plan.lateness),
+            menu.soonest(np.arange(jobs.size), problem.free, True)[1],
+        )
+        if plan.lateness(could_be_in_time) > _TROUBLE_SECONDS**2:
             return safest.choices, safest.is_late
     # The jobs that are here have their room now, so rent is owed only for what those to come would use.
     for row in np.lexsort((-sizes, jobs.running)).tolist():
