@@ -84,6 +84,8 @@ def up(home: Home, announcement: str = "", agent_words: list[str] | None = None)
                     why = error.read_text() if error.exists() else ""
                     raise Unreachable(why or f"The cluster did not start. {home.log} says why.")
                 time.sleep(0.02)
+            if home.is_shared:
+                locks.keep_records_from_cleaning(home.folder)
     except OSError as error:
         raise Unreachable(f"Cannot start a cluster in {home.folder}: {error.strerror}. Check that disk.") from None
     if keeper:

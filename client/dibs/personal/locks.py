@@ -2,9 +2,11 @@
 
 import fcntl
 import os
+import stat
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 _FLOCK = "hhqqi"
 
@@ -42,3 +44,11 @@ def holder(path: str) -> int | None:
 def keep_from_cleaning(folder: str) -> None:
     """systemd-tmpfiles deletes old files in /var/tmp, except in a folder that is locked."""
     fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
+
+
+def keep_records_from_cleaning(folder: str) -> None:
+    """Nor does it delete a file that has the sticky bit, which lasts while the cluster is down."""
+    for path in (*Path(folder).glob("*"), *Path(folder).glob("*/identity.json")):
+        with suppress(FileNotFoundError):
+            if path.is_file():
+                path.chmod(path.stat().st_mode | stat.S_ISVTX)
