@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: compiled demo test test-live test-rest test-slurm lint check-wheel check-installs bench bench-slurm bench-data faults soak constraints
+.PHONY: compiled demo test test-live test-rest test-slurm lint check-wheel check-installs bench bench-slurm bench-data faults soak reference constraints
 
 $(VENV)/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -74,6 +74,9 @@ faults: $(VENV)/ready
 
 soak: compiled
 	timeout 600 unshare --net $(BIN)/python -m tests.faults.soak
+
+reference: $(VENV)/ready
+	$(BIN)/python -m tests.manual > docs/reference.md
 
 # Pins what is installed in the virtual environment now.
 constraints:

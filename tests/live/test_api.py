@@ -5,8 +5,6 @@ import http.client
 import json
 import os
 import socket
-import subprocess
-import sys
 import threading
 from contextlib import closing, suppress
 
@@ -18,7 +16,7 @@ from msgspec import msgpack
 
 import dibs
 from dibs_shared import link
-from tests.harness import ROOT, until
+from tests.harness import until
 
 
 def connect(cluster):
@@ -181,8 +179,3 @@ def test_an_agent_of_another_version_is_told_so(cluster):
         return msgpack.decode(answer, type=link.Refusal)
 
     assert "version 999" in asyncio.run(greet()).message
-
-
-def test_the_manuals_python_examples_run(cluster):
-    for part in (ROOT / "docs/python.md").read_text().split("```python")[1:]:
-        subprocess.run([sys.executable, "-c", part.split("```")[0]], env=cluster.env, check=True)
