@@ -21,7 +21,7 @@ SHELLS = {"sh": ["bash", "-e", "-o", "pipefail", "-c"], "python": [sys.executabl
 def home():
     with tempfile.TemporaryDirectory() as folder:  # Short, for the path of its socket.
         for name in ("fit", "fit.py", "simulate", "job"):
-            Path(folder, name).write_text("#!/bin/sh\n")
+            Path(folder, name).write_text("#!/bin/sh\n" + "exit 1\n" * (name == "fit"))
             Path(folder, name).chmod(0o755)
         for name in ("grid.txt", "data.csv"):
             Path(folder, name).write_text("0.1 16\n")
