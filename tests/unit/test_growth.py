@@ -66,9 +66,9 @@ class Head:
             pages.append(await self.queries.jobs(call, api.Listing(after=afters[-1], **query)))
         return [job.id for page in pages for job in page.jobs], {page.total for page in pages}
 
-    def add_node(self, cpus):
+    def add_node(self, cpus, name="n"):
         hardware = link.Hardware(tuple(range(cpus)), 1 << 30, 0, "none")
-        self.coordinator.apply(events.NodeConnected(Node("n", "journal", "boot", hardware), False))
+        self.coordinator.apply(events.NodeConnected(Node(name, "journal", "boot", hardware), False))
 
     def run_what_has_slots(self):
         """Returns the jobs."""
@@ -179,6 +179,19 @@ async def every_page(head, count):
     return partial(head.ls, all=True, name="x", limit=2)
 
 
+async def two_jobs_for_each_node(head, count):
+    for number in range(count):
+        head.add_node(cpus=1, name=f"n{number}")
+
+    async def action():
+        specs = [JobSpec(["true"], node=f"n{number % count}") for number in range(2 * count)]
+        submitting.submit(head.coordinator, head.caller, api.Submission(specs))
+        last = (await head.queries.jobs(None, api.Listing())).jobs[-1]
+        assert f"{count - 1} not the node asked for, 1 with too few free CPUs" in last.message
+
+    return action
+
+
 async def a_volume_for_each_job(head, count):
     for number in range(count):
         head.submit(volume=[f"v{number}:1M"])
@@ -198,6 +211,7 @@ async def a_volume_for_each_job(head, count):
         children_of_a_job_with_many_parents,
         erasing_those_parents,
         every_page,
+        two_jobs_for_each_node,
         a_volume_for_each_job,
     ],
 )

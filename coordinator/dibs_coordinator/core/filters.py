@@ -66,6 +66,13 @@ class Eligibility:
         """Whether they are up or not."""
         return self._current(where)[1]
 
+    def named(self, where: Where) -> Mask:
+        """The nodes that the filters need be asked about. Else a job for each node would be quadratic."""
+        named = np.full(len(self._nodes.hosts), where.node is None)
+        if where.node in self._nodes.rows:
+            named[self._nodes.rows[where.node]] = True
+        return named
+
     def usable(self, where: Where) -> Mask:
         return self._current(where)[2]
 
@@ -92,7 +99,7 @@ class Eligibility:
         if known and behind <= len(nodes.edits) and -1 not in nodes.edits[-behind:]:
             rows, matching = set(nodes.edits[-behind:]), np.resize(known[1], count)
         else:
-            rows, matching = set(range(count)), np.zeros(count, bool)
+            rows, matching = set(self.named(where).nonzero()[0].tolist()), np.zeros(count, bool)
         for row in rows:
             matching[row] = first_refusal(nodes.hosts[row].record, where) is None
         if len(self._masks) > _MAX_REMEMBERED:

@@ -96,7 +96,8 @@ def refusals_of(cluster: Cluster, line: Line) -> dict[str, Column]:
         for reason in dict.fromkeys(reasons.values()):
             note(reason or "", np.isin(np.arange(len(left)), [row for row in reasons if reasons[row] == reason]))
 
-    unmatched = (~cluster.eligible.matching(shape.where)).nonzero()[0].tolist()
+    note("other-node", ~cluster.eligible.named(shape.where))
+    unmatched = (left & ~cluster.eligible.matching(shape.where)).nonzero()[0].tolist()
     note_each({row: filters.first_refusal(nodes.hosts[row].record, shape.where) for row in unmatched})
     for resource, counts in nodes.counts_by_resource(shape, when_empty=True):
         note("no-bridge" if resource == "bridge" else "too-small", counts < unit)
