@@ -89,6 +89,8 @@ def looking(head, measure, count):
         measure(f"dibs {verb} ID", partial(cli, verb, last))
     measure("dibs submit --dry-run", partial(cli, "submit", "--dry-run", "--cpus", 4, "true"))
     measure("dibs ls --json", partial(cli, "ls", "--json"))
+    for words in ("squeue", "squeue -u nobody", "sacct", "sacct -S 2000-01-01 -u root", "sacct -j 7"):
+        measure(words, partial(cli, "slurm", *words.split()))
     assert len(measure("ls(all=True)", partial(client.ls, all=True))) == last
     measure("dibs backup", partial(cli, "backup", Path(head.home.path, "backup")))
     for route in ("", "/waits", "/queues", "/jobs", "/jobs?state=failed", "/jobs?search=absent", f"/jobs/{last}"):

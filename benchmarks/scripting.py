@@ -103,9 +103,9 @@ def write_a_year(path, jobs=JOBS, version=BEFORE_THE_LEDGER):
             attempt = Attempt(
                 id, 0, 1, True, "succeeded", None, 0, "", "n", start, job.ended_at, seconds, 1 << 29, 0, 0, 0
             )
-            db.execute(
-                "INSERT INTO jobs VALUES (?, 1, ?, ?, ?, ?)", (id, ask.user, job.name, queue, msgpack.encode(job))
-            )
+            ended = 1 if version == BEFORE_THE_LEDGER else int(job.ended_at) + 1
+            row = id, ended, ask.user, job.name, queue, msgpack.encode(job)
+            db.execute("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?)", row)
             db.execute("INSERT INTO specs VALUES (?, 1, ?)", (id, spec))
             db.execute(f"INSERT INTO attempts VALUES ({','.join('?' * len(attempt))})", attempt)
         db.commit()

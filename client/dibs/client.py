@@ -186,7 +186,8 @@ class Client:
             size = api.MAX_PAGE if limit is None else min(api.MAX_PAGE, limit - len(found.jobs))
             query = _query({**filters, "limit": size, "after": found.jobs[-1].id if found.jobs else None})
             page = self._call("GET", f"/v1/jobs?{query}", api.JobPage)
-            found = api.JobPage(found.jobs + page.jobs, page.total)
+            found.jobs += page.jobs
+            found.total = page.total
             if len(page.jobs) < size or len(found.jobs) == limit:
                 return found
 
@@ -197,7 +198,8 @@ class Client:
         found = RowPage([], query.start)
         while found.next:
             page = self._call("POST", "/v1/jobs/rows", RowPage, msgspec.structs.replace(query, start=found.next))
-            found = RowPage(found.rows + page.rows, page.next)
+            found.rows += page.rows
+            found.next = page.next
         return found.rows
 
     def output(self, job: Id, follow: bool = False) -> Iterator[api.Chunk]:

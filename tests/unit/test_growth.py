@@ -15,6 +15,7 @@ from dibs_coordinator.core.rounds import Round
 from dibs_coordinator.gateway import overview
 from dibs_coordinator.gateway.changes import Changes
 from dibs_coordinator.gateway.queries import Queries
+from dibs_coordinator.gateway.table import Tables
 from dibs_coordinator.service import (
     administration,
     history,
@@ -29,6 +30,7 @@ from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.store import Store
 from dibs_shared import api, link
 from dibs_shared.errors import Conflict, StoreFailure
+from dibs_shared.rows import RowQuery
 from dibs_shared.services import CoordinatorSettings
 from dibs_shared.spec import JobSpec
 
@@ -253,6 +255,8 @@ async def test_pages_and_totals_are_right_across_blocks_gaps_and_erasures(head):
     assert await head.ls(all=True, limit=5) == (ids, {36})
     assert await head.ls(name="a", limit=3) == (ids[20:27], {7})
     assert await head.ls(all=True, name="b", newest_first=True, limit=4) == ((ids[9:18] + ids[27:])[::-1], {18})
+    table = await Tables(head.coordinator).rows(None, RowQuery(names=["a"], ended_since=0, start=(3, 0)))
+    assert ([row.id for row in table.rows], table.next) == (ids[2:9] + ids[18:27], None)
     await retention.prune(head.coordinator, 1e12)
     assert await head.ls(all=True, limit=5) == (ids[20:], {16})
 

@@ -2,9 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
-from typing import TypeVar
 
 from dibs_coordinator.gateway import elsewhere, overview
 from dibs_coordinator.gateway.http import Call
@@ -12,13 +10,12 @@ from dibs_coordinator.gateway.views import Views
 from dibs_coordinator.service import accounting, administration, submitting
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.lookup import Target, find, find_all
-from dibs_coordinator.service.slices import pause, sliced
+from dibs_coordinator.service.slices import paced, sliced
 from dibs_shared import VERSION, api
 from dibs_shared.settings import Policy
 from dibs_shared.usage import UsageQuery, UsageReport
 
 _TOTALS_KEPT = 64
-Part = TypeVar("Part")
 
 
 class Queries:
@@ -106,7 +103,7 @@ class Queries:
         if query.ids:
             targets = find_all(coordinator, map(api.parse_id, map(str, query.ids)))
             return api.JobPage(await self._infos(targets), len(targets))
-        async for block in self._paced(coordinator.history.blocks(query.all, query.after, query.newest_first)):
+        async for block in paced(coordinator, coordinator.history.blocks(query.all, query.after, query.newest_first)):
             views, found = Views(coordinator), coordinator.history.page(query, block, query.limit + 1 - len(jobs))
             jobs += [views.info(Target(coordinator.cluster.jobs.get(job.id, job))) for job in found]
             if len(jobs) > query.limit:
@@ -116,28 +113,21 @@ class Queries:
 
     async def _total(self, query: api.Listing) -> int:
         """A later page repeats the count that was made for a first one. Counting for each would be quadratic."""
-        history, key = self._coordinator.history, (query.all, query.user, query.queue, query.name)
+        coordinator, key = self._coordinator, (query.all, query.user, query.queue, query.name)
         if not (query.all or query.filtered):
-            return len(self._coordinator.cluster.jobs)
+            return len(coordinator.cluster.jobs)
         total = self._totals.pop(key, None)
         if total is None or query.after is None:
-            total = sum([history.count(query, block) async for block in self._paced(history.blocks(query.all))])
+            blocks = paced(coordinator, coordinator.history.blocks(query.all))
+            total = sum([coordinator.history.count(query, block) async for block in blocks])
         self._totals[key] = total
         if len(self._totals) > _TOTALS_KEPT:
             del self._totals[next(iter(self._totals))]
         return total
 
-    async def _paced(self, parts: Iterable[Part]) -> AsyncIterator[Part]:
-        """Others are served between the parts."""
-        self._coordinator.flush()
-        for number, part in enumerate(parts):
-            if number:
-                await pause(self._coordinator)
-            yield part
-
     async def wait(self, call: Call, body: api.Wait) -> api.Progress:
         coordinator, parts = self._coordinator, sliced([api.parse_id(str(id)) for id in body.ids])
-        targets = [target async for names in self._paced(parts) for target in find_all(coordinator, names)]
+        targets = [target async for names in paced(coordinator, parts) for target in find_all(coordinator, names)]
 
         def unfinished(target: Target) -> bool:
             if target.position is None:
@@ -152,7 +142,7 @@ class Queries:
                         with coordinator.watching(target.job.id) as change:
                             await change
         progress, infos = api.Progress(tasks=0, ended=0, failed=0), list[api.JobInfo]()
-        async for names in self._paced(parts):
+        async for names in paced(coordinator, parts):
             for target in (targets := find_all(coordinator, names)):
                 progress.tasks += len(target.positions)
                 if target.position is None:

@@ -11,6 +11,7 @@ from dibs_coordinator.core.reasons import Explainer
 from dibs_coordinator.gateway.http import Call
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.lookup import spec_of
+from dibs_coordinator.service.slices import paced
 from dibs_coordinator.service.store import decode_job
 from dibs_shared.api import State
 from dibs_shared.indices import Indices
@@ -28,13 +29,20 @@ class Tables:
         self._coordinator = coordinator
 
     async def rows(self, call: Call, body: RowQuery) -> RowPage:
-        return _Table(self._coordinator, body).page()
+        coordinator, rows = self._coordinator, list[Row]()
+        blocks = coordinator.history.blocks(with_ended=body.ended_since is not None, after=body.start[0] - 1)
+        async for block in paced(coordinator, [range(body.start[0], max(body.ids) + 1)] if body.ids else blocks):
+            page = _Table(coordinator, body, block).page()
+            rows += page.rows
+            if page.next or len(rows) >= _ROWS_PER_PAGE:
+                return RowPage(rows, page.next or (block.stop, 0))
+        return RowPage(rows, None)
 
 
 class _Table:
-    def __init__(self, coordinator: Coordinator, query: RowQuery) -> None:
+    def __init__(self, coordinator: Coordinator, query: RowQuery, block: range) -> None:
         self._coordinator, self._cluster, self._query = coordinator, coordinator.present(), query
-        self._db, self._explainer = coordinator.store.db, Explainer(self._cluster)
+        self._db, self._explainer, self._block = coordinator.store.db, Explainer(self._cluster), block
 
     def page(self) -> RowPage:
         query, rows = self._query, list[Row]()
@@ -63,7 +71,7 @@ class _Table:
     def _jobs(self) -> Iterator[Job]:
         query, live = self._query, self._cluster.jobs
         wanted = {"user": query.users, "queue": query.queues, "name": query.names}
-        conditions, values = ["id >= ?"], list[object]([query.start[0]])
+        conditions, values = ["id >= ? AND id < ?"], list[object]([self._block.start, self._block.stop])
         if query.ended_since is None:
             conditions.append("NOT ended")
         else:

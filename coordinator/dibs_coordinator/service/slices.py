@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -84,9 +84,18 @@ def carry_out(coordinator: Coordinator, caller: Caller, names: list[Name], plan:
         yield
 
 
-async def pause(coordinator: Coordinator) -> None:
+async def _pause(coordinator: Coordinator) -> None:
     await asyncio.sleep(0)
     coordinator.flush()
+
+
+async def paced(coordinator: Coordinator, parts: Iterable[Item]) -> AsyncIterator[Item]:
+    """For readers. Others are served between the parts."""
+    coordinator.flush()
+    for number, part in enumerate(parts):
+        if number:
+            await _pause(coordinator)
+        yield part
 
 
 async def run_once(coordinator: Coordinator, key: str | None, operation: Callable[[list[int]], Steps]) -> list[int]:
@@ -111,7 +120,7 @@ async def run_once(coordinator: Coordinator, key: str | None, operation: Callabl
                 await commit(f"{key} {saved}", changed[saved:])
                 saved = len(changed)
             await coordinator.committed()
-            await pause(coordinator)
+            await _pause(coordinator)
         await commit(f"{key}", reply := sorted(set(changed)))
     except DibsError as error:
         if saved:
