@@ -12,6 +12,7 @@ from typing import Any
 from dibs_shared.errors import BadInput
 from dibs_shared.options import read_several
 from dibs_shared.spec import DEPENDENCIES, OPTIONS
+from dibs_shared.text import to_wire
 
 MAX_JOB_FILE_BYTES = 8 << 20
 MAX_LIST_BYTES = 200 << 20
@@ -37,11 +38,18 @@ def read_lines(path: str) -> list[str]:
     # Lists that were joined with `cat` have a byte order mark at the head of each part.
     lines = [os.fsdecode(line.removeprefix(codecs.BOM_UTF8)) for line in data.splitlines()]
     for number, line in enumerate(lines, 1):
-        if line.strip() and (line[-1].isspace() or line[0] == line[-1] == '"'):
-            what = "its quotes" if line[-1] == '"' else "the blank at its end"
+        if line.strip() and (what := _easily_missed(line)):
             print(f"dibs: {path}, line {number}: the task gets {line[-60:]!r}, with {what}.", file=sys.stderr)
             break
     return [line for line in lines if line.strip(string.whitespace)]
+
+
+def _easily_missed(line: str) -> str | None:
+    if line[-1].isspace():
+        return "the blank at its end"
+    if line[0] == line[-1] == '"':
+        return "its quotes"
+    return "bytes that are not UTF-8" if "\0" in to_wire(line) else None
 
 
 def read_jobs(path: str) -> list[dict[str, Any]]:

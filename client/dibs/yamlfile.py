@@ -127,7 +127,7 @@ def _list(path: str, items: list[_Item]) -> list[Any]:
 
 
 def _table(path: str, first_line: int, items: list[_Item]) -> Table:
-    table, inherited = Table(path, first_line), []
+    table, inherited = Table(path, first_line), list[Table]()
     for (key, line, key_event), (value, _, event) in zip(items[::2], items[1::2], strict=True):
         if not isinstance(key, str):
             raise BadInput(f"{path}, line {line}: a key must be a word. Put text with braces in quotes.")
@@ -138,8 +138,8 @@ def _table(path: str, first_line: int, items: list[_Item]) -> Table:
             raise BadInput(f"{path}, line {line}: {key!r} has no value. {fix}")
         if value == "null" and _is_bare(event) and getattr(key_event, "style", None) == '"':
             continue  # JSON's way to leave it out.
-        others = value if isinstance(value, list) else [value]
-        if key == "<<" and all(isinstance(other, Table) for other in others):
+        others = () if key != "<<" else value if isinstance(value, list) else [value]
+        if others and all(isinstance(other, Table) for other in others):
             inherited += others
         else:
             table[key], table.lines[key] = value, line

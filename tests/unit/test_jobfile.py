@@ -112,6 +112,7 @@ def test_json_with_an_escaped_emoji(tmp_path):
     ("content", "items", "warning"),
     [
         (b"\xef\xbb\xbfa b\r\n\r\n\xef\xbb\xbf010\r\n \r\n", ["a b", "010"], ""),
+        (b"caf\xe9", ["caf\udce9"], "line 1: the task gets 'caf\\udce9', with bytes that are not UTF-8.\n"),
         (b"a\rb", ["a", "b"], ""),
         (b"a\nb \nc \n", ["a", "b ", "c "], "line 2: the task gets 'b ', with the blank at its end.\n"),
         (b'"a,b"\r\n', ['"a,b"'], """line 1: the task gets '"a,b"', with its quotes.\n"""),
