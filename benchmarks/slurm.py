@@ -58,7 +58,7 @@ def array(folder, ours, theirs):
         assert not commands("squeue", "-h", "-t", "FAILED,NODE_FAIL")
         return count / seconds
 
-    dibs, slurm = in_turns(3, lambda: rate(ours, 5000), lambda: rate(theirs, 400))
+    dibs, slurm = in_turns(3, lambda: rate(ours, 10_000), lambda: rate(theirs, 1000))
     print(f"sbatch --array, tasks/s: dibs {dibs:.0f}, Slurm {slurm:.1f}: {dibs / slurm:.1f} times")
 
 

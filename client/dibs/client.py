@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date, timedelta
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Unpack
 
 import msgspec
@@ -200,6 +201,8 @@ class Client:
             page = self._call("POST", "/v1/jobs/rows", RowPage, msgspec.structs.replace(query, start=found.next))
             found.rows += page.rows
             found.next = page.next
+        for before, row in pairwise(found.rows if query.particulars else ()):
+            row.particulars = row.particulars or before.particulars
         return found.rows
 
     def output(self, job: Id, follow: bool = False) -> Iterator[api.Chunk]:

@@ -48,14 +48,20 @@ def escape(text: str) -> str:
     return text.replace("{", "{{")
 
 
+def varies_by_task(pattern: str) -> bool:
+    return "{index" in pattern or "{number" in pattern
+
+
 @lru_cache(maxsize=256)
-def _parts(pattern: str) -> list[tuple[str, str, str]]:
-    return re.findall(r"(\{(\w+)(?::(\d))?\}|\{\{?|[^{]+)", pattern)
+def _as_format(pattern: str) -> str:
+    """Only these names reach `format`, which could otherwise look at attributes."""
+
+    def convert(match: re.Match[str]) -> str:
+        return f"{{{match[1]}:0>{match[2] or 0}}}" if match[1] else match[0][0] * 2
+
+    return re.sub(r"\{\{|\{(job|index|number|restarts|node|hosts)(?::([0-9]))?\}|[{}]", convert, pattern)
 
 
 def complete(pattern: str, known: Mapping[str, str]) -> str:
-    """A name that is not known stays as it is."""
-    return "".join(
-        known[name].zfill(int(width or 0)) if name in known else "{" if text == "{{" else text
-        for text, name, width in _parts(pattern)
-    )
+    """A name that is no fact stays as it is."""
+    return _as_format(pattern).format_map(known)

@@ -56,7 +56,7 @@ class Row(Struct, array_like=True, omit_defaults=True, gc=False):
     indices: list[tuple[int, int, int]] | None = None  # Of an array's tasks: first, last and step.
     has_last: bool = True  # The array's last task is among them.
     at_once: int = 0
-    particulars: Particulars | None = None
+    particulars: Particulars | None = None  # On the wire, only in the first of a job's rows on a page.
 
 
 class RowPage(Struct):

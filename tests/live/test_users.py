@@ -8,6 +8,7 @@ import pytest
 
 import dibs
 from dibs_agent.shepherd.space import remove_tree
+from dibs_shared.patterns import Patterns
 from tests.harness import lines, until
 from tests.live.site import LAB, UIDS, acting_as
 
@@ -131,3 +132,17 @@ def test_big_output_is_followed_from_another_machine_at_the_readers_pace(site):
     assert scheduler.memory_info().rss - before < 50 << 20
     assert read + sum(len(chunk.data) for chunk in chunks) == 200 << 20
     next(Path(site.folder, "a").glob(f"logs/*/{job.id}.*")).unlink()
+
+
+def test_a_script_and_its_files_have_only_its_users_rights(site):
+    (site.work / "secret").touch(0o600)
+
+    def run(**files):
+        (spec,) = site.client("ann").specs([{"command": ["job"], "cwd": site.work, "env": {"PATH": os.defpath}}])
+        spec.script, spec.patterns = b'#!/bin/sh\nstat -c "%U %a" "$0" "$DIBS_LOCK_FILE"\n', Patterns(**files)
+        return site.client("ann").submit_specs([spec])[0]
+
+    job = run(stdout="out-{job}")
+    assert output_of(job) == "ann 700\n" * 2 and (site.work / f"out-{job.id}").stat().st_uid == UIDS["ann"]
+    for stream in ("stdin", "stdout", "stderr"):
+        assert "Permission denied" in run(**{"stdout": os.devnull, stream: "secret"}).wait().message

@@ -154,9 +154,9 @@ def test_a_list_of_nodes_comes_back_as_it_was(hosts):
     assert hostlist.expand(hostlist.compress(hosts)) == hosts
 
 
-@given(st.text("{}ab:1"), st.integers(1, 10**10), st.integers(0, 10**15 - 1))
+@given(st.text("{}job:1"), st.integers(1, 10**10), st.integers(0, 10**15 - 1))
 def test_patterns_keep_text_and_numbers_name_their_task(text, job, index):
-    assert complete(escape(text) + "{a:3}", {"a": "7"}) == text + "007"
+    assert complete(escape(text) + "{job:3}{job.x}", {"job": "7"}) == text + "007{job.x}"
     assert split_task_number(str(task_number(job, index, is_last=False))) == (job, index)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from dibs_shared.api import MAX_PAGE
 from dibs_shared.patterns import Patterns
 from dibs_shared.rows import RowQuery
 from dibs_shared.spec import Notice
@@ -105,3 +106,36 @@ def test_rows_join_the_tasks_that_are_alike(slurm):
         ("cancelled", [(2, 2, 1)]),
         ("held", [(1, 3, 1)]),
     ]
+
+
+def test_a_task_that_spoils_its_script_does_not_harm_the_next(slurm):
+    job = sbatch(slurm, "-a 1-40%1 --open-mode=append", '{ echo $SLURM_ARRAY_TASK_ID; echo false > "$0"; exit; }')
+    assert job.wait().state == "succeeded" and sorted(map(int, lines(Path("out")))) == list(range(1, 41))
+
+
+def test_a_listing_goes_on_over_several_pages(slurm):
+    jobs = slurm.client.submit_many([{"command": ["true"], "hold": True, "name": "paged"}] * (MAX_PAGE + 2))
+    listed = slurm.sh("squeue -h -n paged -o '%i %Z'").stdout
+    assert listed == "".join(f"{job.id} {Path.cwd()}\n" for job in jobs)
+
+
+def test_steps_and_tasks_get_cards_of_their_own(slurm):
+    body = """export CUDA_VISIBLE_DEVICES=a,b
+        srun -l --gpus-per-task=1 printenv CUDA_VISIBLE_DEVICES | sort
+        for _ in 1 2; do
+            srun -n1 --gpus=1 sh -c 'touch $CUDA_VISIBLE_DEVICES; until [ -e a -a -e b ]; do sleep 0.05; done' &
+        done
+        wait
+        srun --gpus=3 true"""
+    assert sbatch(slurm, "-n2", body).wait().exit_code == 1
+    assert lines(Path("out"))[:2] == ["0: a", "1: b"] and "3 GPUs" in lines(Path("out"))[2]
+
+
+def test_srun_gives_its_first_task_a_terminal(slurm):
+    assert slurm.sh(
+        "srun -n2 --pty sh -c 'test -t 0 && echo terminal $SLURM_PROCID || test $SLURM_PROCID = 1'"
+    ).stdout.split() == ["terminal", "0"]
+
+
+def test_a_refusal_names_slurms_option(slurm):
+    assert slurm.sh("sbatch -c 64 --wrap true", status=1).stderr.endswith("Lower --cpus-per-task.\n")

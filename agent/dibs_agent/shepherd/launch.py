@@ -10,7 +10,7 @@ from msgspec import msgpack
 
 from dibs_agent.shepherd.site import Site
 from dibs_shared.link import Bind, Lease
-from dibs_shared.patterns import complete
+from dibs_shared.patterns import complete, varies_by_task
 from dibs_shared.spec import JobSpec
 from dibs_shared.text import fill, printable, to_bytes
 
@@ -38,8 +38,9 @@ class Launch:
         spec = self.spec
         self.indices, self.cwd = spec.indices, to_bytes(spec.cwd)
         self.keeps_room = spec.led and lease.first > 0
-        self.script = b"" if self.keeps_room else spec.script  # Until it has been written to its file.
+        self._script_file = os.fsencode(site.script_file)
         self.patterns, self.facts, self._site = None if self.keeps_room else spec.patterns, dict[str, str](), site
+        self._to_complete = self.patterns.env if self.patterns else {}
         self.variables = variables = _decode_environment(environment) | {b"PWD": self.cwd} | _as_bytes(spec.env)
         if b"OMP_NUM_THREADS" not in variables:
             # The second tells a client inside the task that the first is not the user's own.
@@ -78,13 +79,15 @@ class Launch:
             self.variables[b"DIBS_LINE"] = to_bytes(value)
         if self.keeps_room:
             return _KEEP_ROOM
-        for name, pattern in self.patterns.env.items() if self.patterns else ():
+        for name, pattern in self._to_complete.items():
             if text := complete(pattern, self.facts):
                 self.variables[to_bytes(name)] = to_bytes(text)
             else:
                 self.variables.pop(to_bytes(name), None)
+        if position == lease.first and lease.stop > position + 1:
+            self._to_complete = {name: one for name, one in self._to_complete.items() if varies_by_task(one)}
         arguments = [to_bytes(fill(word, value) if self.spec.array else word) for word in command]
-        return [os.fsencode(self._site.script_file), *arguments[1:]] if self.spec.script else arguments
+        return [self._script_file, *arguments[1:]] if self.spec.script else arguments
 
 
 def _windows_mark(program: bytes) -> str | None:

@@ -15,6 +15,7 @@ from msgspec import json
 from dibs_agent.cells import AffinityCell
 from dibs_agent.cells.base import addressees, descendants, read, send_signal, write
 from dibs_agent.layout import log_path, replies_path
+from dibs_agent.shepherd import script
 from dibs_agent.shepherd.input import Input
 from dibs_agent.shepherd.launch import Launch, explain_spawn_failure
 from dibs_agent.shepherd.namespaces import Namespaces
@@ -90,24 +91,14 @@ class Task:
             self._fail(None, f"{where}, which {launch.user} cannot reach. Its agent needs another --folder.")
             return
         try:
-            self._write_script()
+            if launch.spec.script and not launch.keeps_room:
+                script.provide(launch.spec.script, self._site, self._rights)
         except OSError as error:
             self._fail(None, f"Node {node} could not store its script: {error.strerror}.")
             self._is_nodes_fault = True
             return
         with self._rights.for_files():  # Pipes too, or the task could not open /dev/stdout.
             self._open_files()
-
-    def _write_script(self) -> None:
-        """Once for a lease."""
-        site, launch = self._site, self.launch
-        for path, content in ((site.script_file, launch.script), (site.lock_file, b"")) if launch.script else ():
-            with suppress(FileNotFoundError):
-                os.unlink(path)
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700), "wb") as file:
-                file.write(content)
-            self._rights.hand_over(path, site.root)
-        launch.script = b""
 
     def _open_output(self, path: str, truncate: bool) -> int:
         """Returns the size that the file has."""

@@ -6,6 +6,7 @@ from dibs.slurm import filenames, hostlist, variables
 from dibs.slurm.allocation import Allocation, Part
 from dibs.slurm.parsing import Values
 from dibs.slurm.step import Plan, Task
+from dibs.slurm.values import is_number
 from dibs_shared.patterns import complete
 
 
@@ -23,13 +24,12 @@ class Planner:
         files = [
             {path for task in tasks for path in (task.stdout, task.stderr) if path and not appends} for tasks in by_node
         ]
+        has_one_reader = self._size == 1 or "pty" in given
         for tasks, own in zip(by_node, files, strict=True):
             width = len(str(self._size - 1)) * ("label" in given)
             kills = given.get("kill-on-bad-exit") == "1"
             plans.append(
-                Plan(
-                    self._command, self._cwd, environment, tasks, sorted(own - files[0]), width, self._size == 1, kills
-                )
+                Plan(self._command, self._cwd, environment, tasks, sorted(own - files[0]), width, has_one_reader, kills)
             )
         return sorted(files[0]), plans
 
@@ -68,9 +68,10 @@ class Planner:
 
     def _file(self, option: str, place: int, host: str, rank: int) -> str | None:
         name, own = self._given.get(option) or "all", os.environ
+        name = "0" if "pty" in self._given else name  # The terminal is the first task's.
         if name in ("all", str(rank)):
             return None
-        if name == "none" or (name.isdecimal() and int(name) < self._size):
+        if name == "none" or (is_number(name) and int(name) < self._size):
             return os.devnull
         letters = filenames.common_letters(
             own.get("SLURM_JOB_NAME", ""), variables.user_name(), "SLURM_ARRAY_TASK_ID" in own

@@ -33,7 +33,7 @@ class RemoteTasks:
         spec.takes_input = spec.split_stderr = True
         self._client, self._job = client, _start(client, task, spec)
         self._orders, self._room = SimpleQueue[Plan | bytes | int](), Semaphore(_INPUT_PIECES_AHEAD)
-        self._orders.put(plan._replace(is_alone=False))
+        self._orders.put(plan._replace(has_one_reader=False))
         in_background(self._send)
 
     def _send(self) -> None:

@@ -1,6 +1,7 @@
 """From the options of sbatch or srun to a job of dibs."""
 
 import os
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -21,7 +22,26 @@ KILL_WAIT_SECONDS = 30
 STEP_PROCESS = "srun-step"
 _CONDITIONS = {"afterok": "after", "afterany": "after_any", "afternotok": "after_unsuccessful"}
 _RECORDED = ("account", "comment", "wckey")
+_OPTIONS_IN_SLURM = {
+    "cpus": "cpus-per-task",
+    "cores": "cpus-per-task",
+    "on": "nodelist, --exclude and --constraint",
+    "queue": "partition",
+    "tasks": "nodes",
+    "min-tasks": "ntasks",
+    "cwd": "chdir",
+    "after": "dependency",
+    "priority": "nice",
+    "resource": "gres",
+    "gpu-type": "gres",
+    "disk": "tmp",
+    "name": "job-name",
+}
 Result = TypeVar("Result")
+
+
+def _in_slurms_words(message: str) -> str:
+    return re.sub(r"(?<=--)[a-z-]+", lambda name: _OPTIONS_IN_SLURM.get(name[0], name[0]), message)
 
 
 class Request:
@@ -59,7 +79,7 @@ class Request:
             what = "Requested node configuration is not available. " * isinstance(error, NeverFits)
             if isinstance(error, NotFound):
                 what = "Job dependency problem. " if "--after" in str(error) else "Invalid partition name specified. "
-            raise Refusal(f"Batch job submission failed: {what}{error}") from None
+            raise Refusal(f"Batch job submission failed: {what}{_in_slurms_words(str(error))}") from None
 
     def spec(self, command: list[str], layout: Layout) -> JobSpec:
         given, here = self._given, context.working_folder()

@@ -132,7 +132,7 @@ def _run_step(given: Values, command: list[str]) -> int:
         _wait(nodes, kills_on_failure=False)
         raise
     in_background(lambda: _pass_on(signals, nodes))
-    if not (plans[0].is_alone and isinstance(nodes[0], Tasks)):
+    if not (plans[0].has_one_reader and isinstance(nodes[0], Tasks)):
         in_background(lambda: _feed(nodes))
     for seconds, number in ((0, signal.SIGTERM), (KILL_WAIT_SECONDS, signal.SIGKILL)) if given.get("time") else ():
         timer = threading.Timer(60 * given["time"] + seconds, _send, (nodes, number))

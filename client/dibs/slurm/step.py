@@ -12,6 +12,7 @@ from typing import IO, NamedTuple
 
 # What a task has from its node, and not from srun.
 _OF_THE_NODE = ("DIBS_NODE", "DIBS_STOP_FILE", "CUDA_VISIBLE_DEVICES")
+_FROM_THE_TERMINAL = (signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH)
 
 
 class Task(NamedTuple):
@@ -30,7 +31,7 @@ class Plan(NamedTuple):
     tasks: list[Task]
     to_empty: list[str]
     label_width: int  # 0 for no labels.
-    is_alone: bool  # It is the step's only task, so it can read srun's input itself.
+    has_one_reader: bool  # Only the first task takes srun's input, so it can read that itself.
     kills_on_failure: bool
 
 
@@ -56,7 +57,7 @@ class Tasks:
         self._processes: list[subprocess.Popen[bytes]] = []
         self._labellers: list[threading.Thread] = []
         # Outside the terminal's group, reading it would stop the task.
-        self._has_groups = not (plan.is_alone and os.isatty(0))
+        self._has_groups = not (plan.has_one_reader and os.isatty(0))
         empty(plan.to_empty)
         self._started = [(task, self._start(task)) for task in plan.tasks]
 
@@ -75,7 +76,11 @@ class Tasks:
                 plan.command,
                 cwd=plan.cwd,
                 env=environment,
-                stdin=os.open(task.stdin, os.O_RDONLY) if task.stdin else None if plan.is_alone else subprocess.PIPE,
+                stdin=os.open(task.stdin, os.O_RDONLY)
+                if task.stdin
+                else None
+                if plan.has_one_reader
+                else subprocess.PIPE,
                 stdout=subprocess.PIPE if plan.label_width else stdout,
                 stderr=subprocess.PIPE if plan.label_width else stderr,
                 process_group=0 if self._has_groups else None,
@@ -108,6 +113,8 @@ class Tasks:
                     process.stdin.flush() if data else process.stdin.close()
 
     def send_signal(self, number: int) -> None:
+        if not self._has_groups and number in _FROM_THE_TERMINAL:
+            return  # They got it when srun did.
         for process in self._processes:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, number) if self._has_groups else process.send_signal(number)

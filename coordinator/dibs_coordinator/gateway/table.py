@@ -1,8 +1,7 @@
 """Many jobs and their tasks at once, for programs that poll."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable
 
 from msgspec import json
 
@@ -13,7 +12,7 @@ from dibs_coordinator.service.coordinator import Coordinator
 from dibs_coordinator.service.lookup import spec_of
 from dibs_coordinator.service.slices import paced
 from dibs_coordinator.service.store import decode_job
-from dibs_shared.api import State
+from dibs_shared.api import MAX_PAGE, State
 from dibs_shared.indices import Indices
 from dibs_shared.rows import Particulars, Row, RowPage, RowQuery
 
@@ -46,7 +45,8 @@ class _Table:
 
     def page(self) -> RowPage:
         query, rows = self._query, list[Row]()
-        jobs = list(islice(self._jobs(), _ROWS_PER_PAGE))
+        most_jobs = MAX_PAGE if query.particulars else _ROWS_PER_PAGE
+        jobs = self._jobs(most_jobs)
         outcomes = self._outcomes([job.id for job in jobs if job.ended_at is not None and not _is_array(job)])
         for job in jobs:
             before, resume = len(rows), None
@@ -60,15 +60,13 @@ class _Table:
                 rows.append(self._unfinished(job))
             elif job.ended_at >= (query.ended_since or 0):
                 rows.append(_ended(job, outcomes.get(job.id)))
-            if query.particulars:
-                particulars = self._particulars(job)
-                for row in rows[before:]:
-                    row.particulars = particulars
+            if query.particulars and len(rows) > before:
+                rows[before].particulars = self._particulars(job)
             if resume:
                 return RowPage(rows, (job.id, resume))
-        return RowPage(rows, (jobs[-1].id + 1, 0) if len(jobs) == _ROWS_PER_PAGE else None)
+        return RowPage(rows, (jobs[-1].id + 1, 0) if len(jobs) == most_jobs else None)
 
-    def _jobs(self) -> Iterator[Job]:
+    def _jobs(self, most: int) -> list[Job]:
         query, live = self._query, self._cluster.jobs
         wanted = {"user": query.users, "queue": query.queues, "name": query.names}
         conditions, values = ["id >= ? AND id < ?"], list[object]([self._block.start, self._block.stop])
@@ -84,9 +82,9 @@ class _Table:
             if among:
                 conditions.append(f"{column} IN ({','.join('?' * len(among))})")
                 values += among
-        source = f"jobs WHERE {' AND '.join(conditions)} ORDER BY id LIMIT {_ROWS_PER_PAGE}"
+        source = f"jobs WHERE {' AND '.join(conditions)} ORDER BY id LIMIT {most}"
         found = self._db.execute(f"SELECT id, CASE WHEN ended THEN record END FROM {source}", values).fetchall()
-        return (decode_job(record) if record else live[id] for id, record in found)
+        return [decode_job(record) if record else live[id] for id, record in found]
 
     def _outcomes(self, ids: list[int]) -> dict[int, list[_Outcome]]:
         outcomes = defaultdict[int, list[_Outcome]](list)
