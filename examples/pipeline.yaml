@@ -13,5 +13,5 @@
   command: [sh, -c, "cat sums/* | awk '{ sum += $1 } END { print sum }' > total.txt"]
 
 - name: tidy
-  after-any: total
+  after: total
   command: [sh, -c, "rm -rf part? sums"]

@@ -66,9 +66,9 @@ class Job:
         """Undoes `hold`."""
         self._client.release(self)
 
-    def requeue(self, failed: bool = False) -> None:
-        """Runs it again; with `failed`, only the tasks that failed."""
-        self._client.requeue(self, failed=failed)
+    def requeue(self, failed: bool = False, resume: bool = False) -> None:
+        """Runs it again; with `failed`, only the tasks that failed, and with `resume` the cancelled ones too."""
+        self._client.requeue(self, failed, resume)
 
 
 Id = Job | api.JobInfo | int | str
@@ -253,9 +253,11 @@ class Client:
         """Lets held jobs start."""
         return self._change("release", api.Selection, jobs, filters)
 
-    def requeue(self, jobs: Ids = (), failed: bool = False, **filters: "Unpack[Filters]") -> list[int]:
-        """Runs jobs or tasks again, stopping them first if need be; with `failed`, only those that failed."""
-        return self._change("requeue", api.Requeue, jobs, {**filters, "failed": failed})
+    def requeue(
+        self, jobs: Ids = (), failed: bool = False, resume: bool = False, **filters: "Unpack[Filters]"
+    ) -> list[int]:
+        """Runs jobs or tasks again, stopping them first if need be. `failed` and `resume` are as for a `Job`."""
+        return self._change("requeue", api.Requeue, jobs, {**filters, "failed": failed, "resume": resume})
 
     def update(self, jobs: Ids, options: Mapping[str, Any], **filters: "Unpack[Filters]") -> list[int]:
         """Changes what waiting jobs ask for."""
@@ -263,8 +265,13 @@ class Client:
 
     def _change(self, verb: str, kind: type[api.Selection], jobs: Ids, fields: Mapping[str, Any]) -> list[int]:
         if len(ids := _names(jobs)) > (most := api.MAX_JOBS_PER_REQUEST):
-            parts = (ids[start : start + most] for start in range(0, len(ids), most))
-            return [id for part in parts for id in self._change(verb, kind, part, fields)]
+            changed = set[int]()
+            ids.sort(key=lambda id: (api.parse_id(str(id))[0], "." in str(id)))
+            for start in range(0, len(ids), most):
+                # An earlier part may have brought back a job that had failed for want of its parent.
+                part = [id for id in ids[start : start + most] if "." in str(id) or int(id) not in changed]
+                changed.update(self._change(verb, kind, part, fields))
+            return sorted(changed)
         try:
             request = msgspec.convert({"ids": ids, **fields}, kind)
         except msgspec.ValidationError as error:

@@ -17,6 +17,7 @@ from dibs_shared.text import to_wire
 MAX_JOB_FILE_BYTES = 8 << 20
 MAX_LIST_BYTES = 200 << 20
 MAX_DEPENDENCIES = 1_000_000
+_QUOTED = r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*\""""
 
 
 def read_file(path: str, limit: int) -> bytes:
@@ -75,14 +76,14 @@ def read_jobs(path: str) -> list[dict[str, Any]]:
 
 
 def _read_parents(key: str, value: Any, places: dict[str, list[int]], here: int) -> list[int | str]:
-    """Ids stay as they are. A name becomes the way back to each job above that has it."""
+    """A name, even one of digits, becomes the way back to each job above that has it. Ids stay as they are."""
     parents: list[int | str] = []
     for entry in value if isinstance(value, list) else [value]:
         for word in [entry] if isinstance(entry, str) and entry in places else read_several(entry) or [entry]:
-            if re.fullmatch(r"[-\d. ]+", word):
-                parents.append(word)
-            elif word in places:
+            if word in places:
                 parents += [place - here for place in places[word]]
+            elif re.fullmatch(r"[-\d. ]+", word):
+                parents.append(word)
             else:
                 raise BadInput(f"{key}: no job above this one has the name {word!r}. Give such a name, or an id.")
     return parents
@@ -102,11 +103,15 @@ def _read_entry(places: dict[str, list[int]], here: int, name: str, value: Any) 
 
 
 def _split_command(text: str) -> list[str]:
+    # YAML may have folded the line end after the backslash into a blank.
+    text = re.sub(rf"\\\n|(?<= )\\ |({_QUOTED})", lambda found: found[1] or "", text, flags=re.DOTALL)
     try:
         words = shlex.split(text)
     except ValueError as error:
         raise BadInput(f"command: {error}. Close the quote, or write the command as a list.") from None
-    unquoted = re.sub(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*\"""", "", text.strip(), flags=re.DOTALL)
+    unquoted = re.sub(_QUOTED, "", text.strip(), flags=re.DOTALL)
     if found := re.search(r"[|&;<>$`*\n]", unquoted):
         raise BadInput(f"command: there is no shell to read {found[0]!r}. For one, write: [sh, -c, '...']")
+    if found := re.search(r"(?<!\S)[\u2018\u201c\u201e]", unquoted):
+        raise BadInput(f"command: {found[0]} is a word processor's quote, which joins no words. Type a plain one.")
     return words

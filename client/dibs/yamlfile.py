@@ -119,9 +119,9 @@ def _list(path: str, items: list[_Item]) -> list[Any]:
     for (before, line, one), (after, _, other) in pairwise(items):
         if other.start_mark.index - one.end_mark.index > 1:
             is_spaced |= other.start_mark.line == one.end_mark.line
-        elif _is_bare(one) and _is_bare(other) and re.fullmatch(r"\d\d", before[-1:] + after[:1]):
+        elif _is_bare(one) and _is_bare(other):
             glued = f"line {line}: YAML would split {before:.60},{after:.60} at its comma."
-    if glued and is_spaced:
+    if glued and is_spaced and not path.lower().endswith(".json"):
         raise BadInput(f"{path}, {glued} Put it in quotes, or a blank after the comma.")
     return [value for value, *_ in items]
 

@@ -69,6 +69,7 @@ class Selection(Request):
 
 class Requeue(Selection):
     failed: bool = False
+    resume: bool = False
 
 
 class Update(Selection):

@@ -7,7 +7,7 @@ import pytest
 
 from dibs_shared import VERSION
 from dibs_shared.errors import BadInput, Conflict, NotFound
-from tests.harness import DIBS, gated
+from tests.harness import DIBS, gated, lines, until
 
 
 def rows(done):
@@ -82,3 +82,48 @@ def test_jobs_of_one_submission_depend_on_each_other_by_counting_back(client):
         client.submit_many([{"command": ["true"]}, {"command": ["true"], "after": -2}])
     with pytest.raises(NotFound):  # The id that the first would get is a guess.
         client.submit_many([{"command": ["true"]}, {"command": ["true"], "after": jobs[2].id + 1}])
+
+
+def test_a_cancelled_sweep_resumes_without_what_has_succeeded(cluster, client, tmp_path):
+    sweep = client.submit(gated("gate", before="echo {} >> ran; [ {} = 1 ] && exit"), array="1-3%1")
+    child = client.submit(["true"], after=sweep)
+    until(lambda: len(lines(tmp_path / "ran")) == 2)
+    sweep.cancel()
+    assert f"dibs requeue --resume {sweep.id}" in child.wait().message
+    (tmp_path / "gate").touch()
+    cluster.dibs("requeue", "--resume", sweep.id, status=0)
+    assert child.wait().state == "succeeded" and sorted(lines(tmp_path / "ran")) == ["1", "2", "2", "3"]
+
+
+def test_a_running_job_is_not_requeued_beside_its_parent(cluster, client):
+    (parent := client.submit(["true"])).wait()
+    child = cluster.running(gated("gate"), after=parent)
+    assert f"dibs cancel {child.id}" in cluster.dibs("requeue", parent.id, child.id, status=1).stderr
+    assert client.requeue([parent, child], failed=True) == [] and client.requeue(child) == [child.id]
+
+
+def test_a_request_in_parts_requeues_no_child_twice(client, tmp_path, monkeypatch):
+    parent = client.submit(["test", "-e", "gate"])
+    (child := client.submit(["sh", "-c", "echo ran >> ran"], after=parent)).wait()
+    (tmp_path / "gate").touch()
+    monkeypatch.setattr("dibs_shared.api.MAX_JOBS_PER_REQUEST", 1)
+    change = client._call
+
+    def slowly(method, path, *rest, **options):
+        reply = change(method, path, *rest, **options)
+        if path.endswith("requeue"):
+            child.wait()
+        return reply
+
+    monkeypatch.setattr(client, "_call", slowly)
+    assert client.requeue([child, parent]) == [parent.id, child.id] and lines(tmp_path / "ran") == ["ran"]
+
+
+def test_a_pipeline_keeps_its_order_with_after_and_with_names_of_digits(cluster, client, tmp_path):
+    (first := client.submit(["true"])).wait()
+    name = first.id
+    stages = f"- {{name: {name}, hold: true, command: [a]}}\n- {{after: {name}, command: [b]}}"
+    (tmp_path / "p.yaml").write_text(stages)
+    assert "-f p.yaml" in cluster.dibs("submit", "p.yaml", status=2).stderr
+    second = client.show(cluster.dibs("submit", "-f", "p.yaml", "--after", first.id, status=0).stdout.split()[1])
+    assert (second.state, second.reason) == ("pending", "dependency")

@@ -1,13 +1,18 @@
 """Nodes that fall silent, or cannot start anything; and what is kept for how long."""
 
+import asyncio
+import json
 import os
 import time
 from contextlib import closing
 from pathlib import Path
 
+import aiohttp
 import pytest
+from msgspec import msgpack
 
 import dibs
+from dibs_shared.tokens import parse_token
 from tests.harness import is_alive, lines, until
 from tests.live.site import Site, needs_root
 
@@ -49,6 +54,31 @@ def test_only_a_job_with_retries_is_rerun_when_its_node_is_silent_and_its_old_at
     until(lambda: not is_alive(old[1]) and not site.admin.node("a").strays, 20)
     assert is_alive(old[0]) and is_alive(new) and len(lines(site.folder / f"out/{plain.id}")) == 1
     site.sh("ann", f"kill -9 -{new}", cwd="/", cpus=0).wait()
+
+
+def test_a_node_that_waits_for_its_upgrade_is_not_given_up(site):
+    site.admin.drain_node("b")
+    job = site.sh("ann", "sleep 1000", retries=1, cwd="/")
+    until(lambda: job.show().state == "running")
+    site.admin.resume_node("b")
+    site.stop("a")
+    credential = json.loads((site.folder / "a/identity.json").read_text())["credential"]
+
+    async def call_in(times):
+        headers, pin = (
+            {"Authorization": f"Bearer {credential}"},
+            aiohttp.Fingerprint(parse_token(credential).fingerprint),
+        )
+        async with aiohttp.ClientSession(headers=headers) as http:
+            for _ in range(times):
+                async with http.ws_connect(f"https://{site.address}/v1/link", ssl=pin) as link:
+                    await link.send_bytes(msgpack.encode({"version": 1}))
+                    await link.receive()
+                await asyncio.sleep(0.1)
+
+    asyncio.run(call_in(30))
+    assert job.show().reason == "node-silent" and len(job.show().attempts) == 1
+    site.start_agent("a")
 
 
 def test_a_node_that_cannot_start_what_others_can_is_drained_before_it_eats_the_queue(site):

@@ -124,3 +124,15 @@ def test_a_lists_lines_are_kept_as_they_are_with_a_word_on_what_is_easily_missed
     (tmp_path / "list").write_bytes(content)
     assert read_lines(str(tmp_path / "list")) == items
     assert capsys.readouterr().err.partition("list, ")[2] == warning
+
+
+@pytest.mark.parametrize("style", ["|", ">", ""])
+def test_a_backslash_continues_a_command_as_in_a_shell(specs, style):
+    (spec,) = specs(f"command: {style}\n  python x.py \\\n  --lr 1 'a \\ b' c\\ d\n")
+    assert spec.command == ["python", "x.py", "--lr", "1", "a \\ b", "c d"]
+
+
+@pytest.mark.parametrize("command", ["echo \u201ca b\u201d", "[cut, --cols, name,age]", "[fit, 0.1,-0.2]"])
+def test_what_would_be_split_against_its_look_is_refused(specs, command):
+    with pytest.raises(BadInput, match="quote"):
+        specs(f"command: {command}")

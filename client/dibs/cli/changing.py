@@ -63,6 +63,7 @@ requeue = _command(
     "Run jobs or tasks again, stopping them first if need be.\n\n\b\nExample:\n  dibs requeue --failed 12",
 )
 requeue.params.append(click.Option(["--failed"], is_flag=True, help="Only the tasks that failed."))
+requeue.params.append(click.Option(["--resume"], is_flag=True, help="Only those that failed or were cancelled."))
 
 
 @click.command(params=params_for(OPTIONS, CHANGEABLE, negatable=True))

@@ -12,7 +12,7 @@ from dibs.cli import params as cli_params
 from dibs.cli.main import complain
 from dibs.client import Client
 from dibs_shared.errors import BadInput
-from dibs_shared.spec import OPTIONS, JobSpec
+from dibs_shared.spec import DEPENDENCIES, OPTIONS, JobSpec
 
 
 def job_command(function: Callable[..., int | None]) -> click.Command:
@@ -24,6 +24,8 @@ def job_command(function: Callable[..., int | None]) -> click.Command:
 
 def _specs(client: Client, file: str | None, options: dict[str, Any]) -> list[JobSpec]:
     given = cli_params.given(options)
+    if len(words := given.get("command", ())) == 1 and _is_job_file(words[0]):
+        raise BadInput(f"{words[0]} is not a program. For a job file, write -f {words[0]}")
     if file is None and "each" not in given:
         return client.specs([given])
     from dibs import jobfile
@@ -32,9 +34,17 @@ def _specs(client: Client, file: str | None, options: dict[str, Any]) -> list[Jo
         given["each"] = jobfile.read_lines(given["each"])
     jobs = [{}] if file is None else jobfile.read_jobs(file)
     try:
-        return client.specs(job | given | _joined_variables(job, given) for job in jobs)
+        return client.specs(job | given | _joined_variables(job, given) | _joined_parents(job, given) for job in jobs)
     except BadInput as error:
         raise BadInput(f"{file}: {error}" if file else error) from None
+
+
+def _is_job_file(word: str) -> bool:
+    return word.endswith((".yaml", ".yml", ".json")) and os.path.isfile(word) and not os.access(word, os.X_OK)
+
+
+def _joined_parents(job: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    return {key: [*job[key], *given[key]] for key in DEPENDENCIES if key in job and key in given}
 
 
 def _joined_variables(job: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

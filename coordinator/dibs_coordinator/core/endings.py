@@ -7,6 +7,8 @@ from dibs_coordinator.core.cluster import Cluster, Occupancy
 from dibs_coordinator.core.model import Condition, Failure, Finished, Job, Span
 from dibs_shared.api import State
 
+_ONLY = {State.FAILED: "--failed ", State.CANCELLED: "--resume "}
+
 
 def end_unrun(cluster: Cluster, job: Job, span: Span, first: int, stop: int, state: State) -> None:
     cluster.effects.never_ran.append(Finished(job.id, first, stop, span.attempt, state))
@@ -98,7 +100,7 @@ def _judge(cluster: Cluster, job: Job, parent: int, outcome: State) -> None:
     if all(condition in met for condition in conditions):
         return
     happened = "was cancelled" if outcome is State.CANCELLED else outcome
-    advice = f"`dibs requeue {'--failed ' * (outcome is State.FAILED)}{parent}` tries again from there."
+    advice = f"`dibs requeue {_ONLY.get(outcome, '')}{parent}` tries again from there."
     if (cause := cluster.jobs[parent].failure if parent in cluster.jobs else None) and cause.reason == "dependency":
         advice = cause.message.rpartition(". ")[2]  # Only the first to fail can bring the chain back.
     needed = "fail" if any(one != "succeeded" and one not in met for one in conditions) else "succeed"

@@ -93,6 +93,12 @@ class NodeSilent(Event):
     name: str
 
 
+class NodeTurnedAway(Event):
+    """Its agent is alive, but speaks another version."""
+
+    name: str
+
+
 class NodeMeasured(Event):
     name: str
     message: Measured

@@ -37,6 +37,7 @@ HANDLERS: dict[type[events.Event], Callable[[Cluster, Any], None]] = {
     events.VolumeChanged: volumes.on_changed,
     events.NodeConnected: membership.on_connected,
     events.NodeSilent: membership.on_silent,
+    events.NodeTurnedAway: silence.on_turned_away,
     events.NodeMeasured: membership.on_measured,
     events.NodeConfigured: membership.on_configured,
     events.NodeRemoved: membership.on_removed,

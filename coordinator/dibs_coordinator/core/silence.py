@@ -4,11 +4,18 @@ from msgspec import structs
 
 from dibs_coordinator.core import endings, reports, slots
 from dibs_coordinator.core.cluster import NEVER, Cluster
+from dibs_coordinator.core.events import NodeTurnedAway
 from dibs_coordinator.core.model import Span
 from dibs_shared.units import format_duration
 
 # A task that is kept at first may be asked to run again later.
 _LOOK_AGAIN_SECONDS = 10
+
+
+def on_turned_away(cluster: Cluster, event: NodeTurnedAway) -> None:
+    """Its tasks are known to go on, so the time-out starts again."""
+    if event.name in cluster.silent_since:
+        cluster.silent_since[event.name] = cluster.now
 
 
 def call_roll(cluster: Cluster) -> None:

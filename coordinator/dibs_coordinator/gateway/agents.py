@@ -32,6 +32,7 @@ class Agents:
         self.coordinator, kept = coordinator, coordinator.settings.output_kept
         self.terms = link.Terms(keep_logs_seconds=parse_duration(kept) if kept else None)
         self.own_host: Callable[[], str] = lambda: "127.0.0.1"
+        self.turned_away: set[str] = set()  # Each is logged once.
         self._numbers = itertools.count(1)
 
     def link_to(self, node: str) -> "Session | None":
@@ -103,16 +104,25 @@ class Session:
                 self._obey(_decode(data))
             elif (version := _decode_greeting(data).version) == link.LINK_VERSION:
                 self._greet(_decode_hello(data))
-            else:  # Not final: it may be the coordinator that is about to be upgraded.
-                self.drop(
-                    f"This agent speaks version {version} of the link, and the coordinator, dibs {VERSION}, "
-                    f"version {link.LINK_VERSION}. Install the same dibs on both. Tasks go on meanwhile."
-                )
+            else:
+                self._turn_away(version)
         except (DecodeError, UnicodeError, RecursionError) as error:
             log.warning("Node %s sent a bad message: %.300s", self.name or self._host, error)
             self.drop(f"A message was not valid: {error!s:.300}.")
         except DibsError as error:
             self.drop(str(error), final=isinstance(error, BadInput | Conflict | Denied))
+
+    def _turn_away(self, version: int) -> None:
+        """Not for good: it may be the coordinator that is about to be upgraded."""
+        if self._caller.kind == "node":
+            self._coordinator.apply(events.NodeTurnedAway(name := self._caller.name))
+            if name not in self._agents.turned_away:
+                self._agents.turned_away.add(name)
+                log.warning("Node %s speaks version %d of the link, and waits for the same dibs as this", name, version)
+        self.drop(
+            f"This agent speaks version {version} of the link, and the coordinator, dibs {VERSION}, "
+            f"version {link.LINK_VERSION}. Install the same dibs on both. Tasks go on meanwhile."
+        )
 
     def _greet(self, hello: link.Hello) -> None:
         coordinator, agents, name = self._coordinator, self._agents, hello.name

@@ -13,6 +13,7 @@ from dibs_shared.carbon import Stretch
 # A search reads the jobs of this many ids at a time, which takes a few milliseconds.
 BLOCK = 20_000
 _ALL_IDS = range(1 << 62)
+States = tuple[State, ...]  # Empty for all.
 
 
 class History:
@@ -107,9 +108,9 @@ class History:
         rows = self._db.execute(query, (job, positions.start, positions.stop))
         return [Finished(job, first, stop, attempt, State(state)) for _, first, stop, attempt, state in rows]
 
-    def reopen(self, job: Job, ranges: list[range], only_failed: bool) -> tuple[list[Finished], Failure | None]:
+    def reopen(self, job: Job, ranges: list[range], only: States) -> tuple[list[Finished], Failure | None]:
         """Marks the ended tasks among these as no longer final. Returns them, and the lowest failure left."""
-        reopened = [tasks for positions in ranges for tasks in self._reopen(job.id, positions, only_failed)]
+        reopened = [tasks for positions in ranges for tasks in self._reopen(job.id, positions, only)]
         failure = job.failure
         if failure and any(failure.position in positions for positions in ranges):
             left = [(a.position, a.reason, a.exit_code, a.message) for a in self.failed_attempts(job, 1)]
@@ -118,15 +119,15 @@ class History:
             failure = min(starmap(Failure, left), key=lambda one: one.position, default=None)
         return reopened, failure
 
-    def _reopen(self, job: int, positions: range, only_failed: bool) -> list[Finished]:
-        condition = f"{_WITHIN} AND final" + " AND state = 'failed'" * only_failed
+    def _reopen(self, job: int, positions: range, only: States) -> list[Finished]:
+        condition = f"{_WITHIN} AND final" + " AND state IN ('{}')".format("', '".join(only)) * bool(only)
         values = job, positions.start, positions.stop
         rows = self._db.execute(f"SELECT position, attempt, state FROM attempts WHERE {condition} ORDER BY 1", values)
         if reopened := list(_runs(job, rows)):
             self._db.execute(f"UPDATE attempts SET final = FALSE WHERE {condition}", values)
 
         for tasks in self.never_ran(job, positions):
-            if tasks.state is State.FAILED or not only_failed:
+            if tasks.state in only or not only:
                 first, stop = max(tasks.first, positions.start), min(tasks.stop, positions.stop)
                 reopened.append(Finished(job, first, stop, tasks.next_attempt, tasks.state))
                 self._db.execute("DELETE FROM never_ran WHERE job = ? AND first = ?", tasks[:2])

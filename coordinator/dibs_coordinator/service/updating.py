@@ -95,6 +95,8 @@ def _plan_update(
 def _check_for_rerun(coordinator: Coordinator, job: Job, changes: dict[str, Any]) -> None:
     """Failed tasks do not wait, but may be given more before they are requeued."""
     if not job.failed or (job.gang and job.unfinished) or job.ask.shape.inside or coordinator.book.record(job.id):
-        raise Conflict(f"Only waiting or failed work can be changed, and job {job.id} has started, left or ended.")
+        raise Conflict(
+            f"Only waiting or failed work can be changed, and job {job.id} has started, left or ended. Submit it again."
+        )
     if fixed := changes.keys() & {"queue", "tasks", "min_tasks", "per_node", "within", "deadline", "cluster"}:
         raise Conflict(f"{flag_of(min(fixed))} is for waiting work, and job {job.id} has failed. Submit it again.")
