@@ -385,7 +385,7 @@ def _check_clients_fields(spec: JobSpec) -> None:
     if patterns := spec.patterns:
         _check_own_variables(patterns.env)
         for path in filter(None, (patterns.stdin, patterns.stdout, patterns.stderr)):
-            _check_path(path)
+            _check_output(path)
         if patterns.stdout and (spec.output or spec.window or spec.worker):
             raise BadInput("patterns: stdout goes with neither --output, a terminal nor an Executor.")
     if spec.notice:

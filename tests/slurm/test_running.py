@@ -139,3 +139,14 @@ def test_srun_gives_its_first_task_a_terminal(slurm):
 
 def test_a_refusal_names_slurms_option(slurm):
     assert slurm.sh("sbatch -c 64 --wrap true", status=1).stderr.endswith("Lower --cpus-per-task.\n")
+
+
+def test_the_handles_of_the_process_that_starts_a_job_cannot_be_named(slurm):
+    for option in ("-o /dev/stdout", "-e /dev/fd/5", "-i /proc/self/fd/3"):
+        assert "a job has no" in slurm.sh(f"sbatch {option} --wrap true", status=1).stderr
+
+
+def test_a_missing_interpreter_is_told_of_under_the_scripts_own_name(slurm):
+    Path("odd.sh").write_text("#!/no/such/shell\n")
+    job = slurm.client.job(int(slurm.sh("sbatch --parsable odd.sh").stdout))
+    assert f"#! line of {Path.cwd()}/odd.sh" in job.wait().message

@@ -200,7 +200,7 @@ class Task:
         except OSError as error:
             with self._rights.for_files():
                 status, message = explain_spawn_failure(error, arguments[0], self._site.node)
-            self._fail(status, message)
+            self._fail(status, message.replace(self._site.script_file, printable(launch.spec.command[0])))
         finally:
             self._cell.leave()
             self._namespaces.drop_network()

@@ -152,7 +152,7 @@ SRUN: dict[str, Option | str] = JOB | {
     "relative": Option("r", values.integer),
     "whole": Option(),
     "cpu_bind": "cpu-bind",
-    "cpu-bind": Option("", str, ignored=""),
+    "cpu-bind": Option("", str, ignored="a step's tasks share the job's CPUs."),
     "accel-bind": Option("", str, ignored="only --gpus-per-task gives each task cards of its own."),
     "wait": Option("W", str, ignored="a step lasts until all of its tasks have ended."),
     "unbuffered": Option("u", ignored=""),

@@ -35,7 +35,9 @@ def main(words: list[str]) -> int:
     if verb.lower() in _CHANGES:
         _change(_CHANGES[verb.lower()], arguments)
         return 0
-    if verb.lower() != "show" or not arguments:
+    if verb.lower() in ("", "show") and not arguments:
+        raise Refusal("Say what to do, as in: scontrol show job 12")
+    if verb.lower() != "show":
         fix = "`dibs update` changes a job, and `dibs node` a node." if verb == "update" else ""
         raise Refusal(f"{verb!r} is not supported by dibs. It has: show, {', '.join(_CHANGES)}. {fix}".strip())
     what, _, name = arguments[0].partition("=")

@@ -63,6 +63,8 @@ def main(words: list[str]) -> int:
     typed, command = PARSER.parse(words)
     if not command:
         raise Refusal("No command given to execute.")
+    if typed.get("cpu-bind") in ("q", "quiet", "no", "none"):  # These ask for no binding, so none is missed.
+        del typed["cpu-bind"]
     if command[0] == ":":
         raise Refusal("A job of unlike parts is not supported by dibs. Submit a job for each part.")
     if not os.environ.keys() >= {"SLURM_JOB_ID", "DIBS_JOB_ID"}:
