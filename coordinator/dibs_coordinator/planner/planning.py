@@ -16,7 +16,7 @@ from dibs_coordinator.planner.steps import steps_of
 # Part of the time that a job has to spare is added to the margin, and more where ordinary work may be in its way.
 _SPARE_KEPT, _SPARE_KEPT_IF_BUSY = 0.03, 0.5
 _RISK_PER_DAY = 0.1  # Of the gap between two grids.
-_BACKLOG_SCALE_SECONDS = 2.5 * DAY  # So a day of backlog keeps 9.6 hours, and six hours keep 36 minutes.
+_BACKLOG_SCALE_SECONDS = 2.5 * DAY  # On one cluster a day of backlog keeps 9.6 hours, and six hours 36 minutes.
 
 
 class Draft(NamedTuple):
@@ -91,7 +91,10 @@ class Planner:
         """The more work has been put off, the less room there is for a surprise, so the earlier all is due."""
         jobs_here, capacity = jobs.submitted(), np.sum([site.load.capacity for site in self._sites.values()], axis=0)
         backlog = (jobs_here.seconds @ jobs_here.demand / np.where(capacity > 0, capacity, np.inf)).max()
-        reserve: Floats = np.minimum(backlog**2 / _BACKLOG_SCALE_SECONDS, np.maximum(0, jobs.latest_end - jobs.seconds))
+        ways_out = np.count_nonzero(jobs.kilowatts, axis=1).clip(1)  # Each further cluster is another chance of room.
+        reserve: Floats = np.minimum(
+            backlog**2 / _BACKLOG_SCALE_SECONDS / ways_out, np.maximum(0, jobs.latest_end - jobs.seconds)
+        )
         return reserve
 
     def _row(self, wish: Wish, stands_for: float | None = None) -> tuple[object, ...]:
