@@ -3,6 +3,7 @@
 Name measurements or sizes on the command line to run only those.
 """
 
+import json
 import multiprocessing
 import os
 import subprocess
@@ -110,6 +111,33 @@ def changing(head, measure, count):
     measure("wait for them", partial(client.wait, jobs))
 
 
+def requesting(head, measure, count):
+    """Plain JSON, with no SDK."""
+
+    def curl(path, body=None):
+        words = [
+            "curl",
+            "-fsS",
+            "--unix-socket",
+            head.home.socket,
+            f"http://dibs/v1/{path}",
+            *["-d", "@-"] * bool(body),
+        ]
+        done = subprocess.run(words, input=json.dumps(body).encode(), stdout=subprocess.PIPE, check=True)
+        return json.loads(done.stdout)
+
+    def list_all():
+        jobs = []
+        while page := curl(f"jobs?name=plain&limit=5000&after={jobs[-1]['id'] if jobs else 0}")["jobs"]:
+            jobs += page
+        return jobs
+
+    body = {"jobs": [{"command": ["true", str(n)], "name": "plain", "cpus": 4} for n in range(count)]}
+    measure("curl: submit N jobs", partial(curl, "jobs", body))
+    assert len(measure("curl: list them", list_all)) == count
+    assert len(measure("curl: cancel them", partial(curl, "jobs/cancel", {"name": "plain"}))["ids"]) == count
+
+
 def depending(head, measure, count):
     client, waits = head.client, TRUE | {"cpus": 4}
 
@@ -208,7 +236,7 @@ if __name__ == "__main__":
     def is_wanted(measure):
         return measure.__name__ in names or not names
 
-    measures = looking, changing, depending, splitting, differing
+    measures = looking, changing, requesting, depending, splitting, differing
     if wanted := list(filter(is_wanted, measures)):
         at_each_size([int(word) for word in sys.argv[1:] if word.isdecimal()] or SIZES, wanted)
     for measure in filter(is_wanted, (spreading, running)):
