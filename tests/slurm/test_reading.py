@@ -24,7 +24,7 @@ PARSERS = {name: import_module(f"dibs.slurm.{name}").PARSER for name in COMMANDS
 
 
 def spec_for(words):
-    options = sbatch.PARSER.parse(words.split())[0]
+    options = job_options.override(sbatch.PARSER.parse(words.split())[0])
     request = Request(sbatch.PARSER, options, "job")
     return request.spec(["job"], choose(options, request.client, may_spread=False))
 
@@ -45,7 +45,11 @@ def spec_for(words):
         ("-c4 --hint=nomultithread --tmp=2G", {"cores": 4, "cpus": None, "disk": "2048M"}),
         ("-C ssd&rack=r1 -x n[1-2] --nice", {"on": ["ssd=true", "rack=r1", "node!=n1,n2"], "priority": -100}),
         ("-d afterok:1:2,afternotok:3,4", {"after": [1, 2], "after_unsuccessful": [3], "after_any": [4]}),
-        ("--mem=1K -t 0", {"mem": "16M", "time": None}),
+        ("--mem=1K", {"mem": "16M", "time": None}),
+        ("--gpus=8 --gpus-per-node=2", {"gpus": 2, "tasks": 4}),
+        ("--gres=gpu:a100:4 --gpus-per-task=1", {"gpus": 4, "gpu_type": "a100"}),
+        ("--no-requeue --requeue", {"once": False}),
+        ("--requeue --no-requeue", {"once": True}),
     ],
 )
 def test_options_become_a_request(words, expected):
@@ -110,6 +114,8 @@ def test_each_option_is_refused_by_name_or_ignored_as_the_manual_says(command, c
     ("script", "said", "status"),
     [
         (b"#!/bin/sh\necho\r\n", "line 2: it ends in a DOS line break", 1),
+        (b"#!/bin/sh\r#SBATCH -t 5\recho\r", "line 1: it ends in a Mac line break", 1),
+        (b"\xef\xbb\xbf#!/bin/sh\n", "line 1: it starts with a byte order mark", 1),
         (b"echo\n", "line 1: a batch script starts with #!", 1),
         (b"#!/bin/sh\n\n#SBATCH -c1 --tiem=5\n", "line 3: unrecognized option '--tiem'. Did you mean --time", 255),
         (b"#!/bin/sh\n#SBATCH -J a\n#SBATCH -t soon\n", "line 3: --time: 'soon' is not a time", 255),
@@ -123,6 +129,18 @@ def test_a_bad_script_is_refused_with_its_line(tmp_path, script, said, status):
     with pytest.raises(Refusal, match=f"job.sh, {said}") as caught:
         sbatch.main([str(tmp_path / "job.sh")])
     assert caught.value.status == status
+
+
+def test_a_directive_that_swallows_the_next_is_told_of(capsys):
+    directives.read(b"#!/bin/sh\n#SBATCH --nice\n#SBATCH -A\n#SBATCH --time=5\n", "job.sh", sbatch.PARSER)
+    (said,) = capsys.readouterr().err.splitlines()
+    assert "line 3 lacks a value, so line 4's '--time=5'" in said
+
+
+@pytest.mark.parametrize(("command", "words"), [("sbatch", "-n1 : -n2 job.sh"), ("srun", "-n1 one : -n2 two")])
+def test_a_job_of_unlike_parts_is_refused(command, words):
+    with pytest.raises(Refusal, match="unlike parts"):
+        import_module(f"dibs.slurm.{command}").main(words.split())
 
 
 @given(

@@ -89,6 +89,12 @@ def test_a_task_goes_by_its_own_number_too(slurm):
     assert slurm.sh(f"squeue -h -j {job.id} -o %i").stdout == f"{job.id}_2\n"
 
 
+def test_a_hold_on_a_running_job_says_that_it_does_nothing(slurm):
+    job = sbatch(slurm, "", "echo up; sleep 600")
+    until(lambda: slurm.sh(f"squeue -h -j {job.id} -t R").stdout)
+    assert "is not held" in slurm.sh(f"scontrol hold {job.id}").stderr
+
+
 def test_others_see_neither_a_script_nor_its_variables_in_the_history(slurm):
     job = sbatch(slurm, "", "true")
     job.wait()
@@ -150,3 +156,39 @@ def test_a_missing_interpreter_is_told_of_under_the_scripts_own_name(slurm):
     Path("odd.sh").write_text("#!/no/such/shell\n")
     job = slurm.client.job(int(slurm.sh("sbatch --parsable odd.sh").stdout))
     assert f"#! line of {Path.cwd()}/odd.sh" in job.wait().message
+
+
+def test_a_job_that_another_submits_has_its_own_nodes(slurm):
+    job = sbatch(slurm, "-N2", "sbatch -WQ -o inner --wrap 'srun echo ran'")
+    assert job.wait().state == "succeeded" and lines(Path("inner")) == ["ran"]
+
+
+def test_srun_may_name_more_nodes_than_it_needs(slurm):
+    assert slurm.sh("srun -N1 -w n1,n2 echo ran").stdout == "ran\n"
+
+
+def test_a_step_keeps_the_cpus_that_sruns_variable_asks_for(slurm):
+    sbatch(slurm, "-c2", "SRUN_CPUS_PER_TASK=2 srun -n2 true").wait()
+    assert "More processors requested" in Path("out").read_text()
+
+
+@pytest.mark.parametrize(("most", "limit"), [({"max_time": "1h"}, "1:00:00"), ({}, "3650-00:00:00")])
+def test_no_limit_is_not_the_partitions_default(slurm, most, limit):
+    slurm.client.create_queue("brief", default_time="1m", **most)
+    try:
+        job = sbatch(slurm, "-H -p brief -t UNLIMITED", "true")
+        assert slurm.sh(f"squeue -h -j {job.id} -o %l").stdout == f"{limit}\n"
+    finally:
+        slurm.clear()
+        slurm.client.delete_queue("brief")
+
+
+def test_singleton_knows_a_name_that_is_not_utf8(slurm):
+    first, second = (sbatch(slurm, "-H -d singleton -J $'a\\xff'", "true") for _ in range(2))
+    assert slurm.sh(f"squeue -h -j {second.id} -o %E").stdout == f"afterany:{first.id}(unfulfilled)\n"
+
+
+def test_all_is_every_field_and_a_step_is_not_its_job(slurm):
+    job = sbatch(slurm, "-H", "true")
+    assert "|JobID|" in slurm.sh("sacct -P -o all").stdout and "|STATE|" in slurm.sh("squeue -o %all").stdout
+    slurm.sh(f"scontrol release {job.id}.0", status=1)

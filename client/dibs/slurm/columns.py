@@ -41,6 +41,8 @@ class Table(Generic[Item]):
         return self._by_letter[letter]
 
     def _by_letters(self, text: str) -> list[Cell]:
+        if text.lower() == "%all":
+            text = "|".join(f"%{letter}" for letter in self._by_letter)
         self._prefix, *parts = re.split(r"%(\.?)-?(#|[0-9]{0,4})(.?)", text, flags=re.DOTALL)
         cells: list[Cell] = []
         for dot, width, letter, suffix in zip(*[iter(parts)] * 4, strict=True):

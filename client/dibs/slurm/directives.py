@@ -15,12 +15,16 @@ def check(script: bytes, name: str) -> None:
 
     if not script.strip():
         raise Refusal(f"{name} is empty.")
+    if script.startswith(b"\xef\xbb\xbf"):
+        raise Refusal(f"{line_at(0)}: it starts with a byte order mark, which hides its #!. Remove that with dos2unix.")
     if not script.startswith(b"#!"):
         raise Refusal(f"{line_at(0)}: a batch script starts with #! and its interpreter, such as #!/bin/sh")
     if b"\0" in script:
         raise Refusal(f"{line_at(script.index(0))}: it holds a NUL byte. Submit a script, or use --wrap.")
     if (offset := script.find(b"\r\n")) >= 0:
         raise Refusal(f"{line_at(offset)}: it ends in a DOS line break (\\r\\n). Convert the file with dos2unix.")
+    if b"\r" in script.partition(b"\n")[0]:
+        raise Refusal(f"{line_at(0)}: it ends in a Mac line break (\\r). Convert the file with mac2unix.")
 
 
 def read(script: bytes, name: str, parser: Parser) -> Values:
@@ -40,6 +44,10 @@ def read(script: bytes, name: str, parser: Parser) -> Values:
     if rest:
         fix = "Submit a job for each part" if rest[0] in ("hetjob", "packjob") else "Quote a value that has blanks"
         raise Refusal(f"{name}, line {lines[-len(rest)]}: {rest[0]!r} is not an option. {fix}.", 255)
+    # As in Slurm, an option without its value takes the next line's, which may have been the time limit.
+    for before, after, word in zip(lines, lines[1:], words[1:], strict=False):
+        if before != after and word.startswith("-") and any(one in (word, [word]) for one in values.values()):
+            parser.note(f"{name}, line {before} lacks a value, so line {after}'s {word!r} is read as that value.")
     return values
 
 

@@ -104,7 +104,7 @@ JOB: dict[str, Option | str] = {
     "bb": Option(refused="Use --tmp, or a dibs volume."),
     "bbf": Option(refused="Use --tmp, or a dibs volume."),
     "cluster-constraint": Option(refused="DIBS_URL chooses the cluster."),
-    "container": Option(refused="Start the container in the script."),
+    "container": Option("", None, "CONTAINER", refused="Start the container in the script."),
     "contiguous": Option(refused=_BY_LABELS),
     "core-spec": Option("S", refused="`dibs agent --keep-cpus` keeps CPUs for the system."),
     "thread-spec": Option(refused="`dibs agent --keep-cpus` keeps CPUs for the system."),
@@ -174,15 +174,18 @@ SRUN: dict[str, Option | str] = JOB | {
 }
 
 MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
-_RIVALS = (MEMORY, ("requeue", "no-requeue"), ("cpus-per-task", "cpus-per-gpu"))
+_OPPOSITES = ("requeue", "no-requeue")
+_RIVALS = (MEMORY, _OPPOSITES, ("cpus-per-task", "cpus-per-gpu"))
 
 
 def override(*layers: Values) -> Values:
-    """Later layers win, also over an option's rivals."""
+    """Later layers win, also over an option's rivals. Of opposites in one layer, the last does."""
     merged: Values = {}
     for layer in layers:
         for rivals in _RIVALS:
             if not layer.keys().isdisjoint(rivals):
                 merged = {name: value for name, value in merged.items() if name not in rivals}
         merged |= layer
+        for name in [name for name in layer if name in _OPPOSITES][:-1]:
+            del merged[name]
     return merged

@@ -10,6 +10,8 @@ from dibs.slurm.parsing import Refusal, Values
 from dibs_shared.api import NodeInfo
 from dibs_shared.spec import MIN_MEM, parse_selector
 
+_NO_GPUS = None, 0
+
 
 class Layout(Struct):
     nodes: int
@@ -35,14 +37,16 @@ def ceiling(amount: int, each: int) -> int:
 
 
 def gpus_on_node(given: Values, tasks_on_node: int, nodes: int) -> tuple[str | None, int]:
-    if "gpus-per-task" in given:
-        return given["gpus-per-task"][0], given["gpus-per-task"][1] * tasks_on_node
-    if per_node := given.get("gpus-per-node") or given.get("gres", {}).get("gpu"):
-        return per_node[0], per_node[1]
-    model, total = given.get("gpus", (None, 0))
-    return model, ceiling(total, nodes) or (
-        "ntasks-per-gpu" in given and ceiling(tasks_on_node, given["ntasks-per-gpu"])
-    ) or 0
+    """Their type and count: enough for every option that asks for some."""
+    per_task, per_node, total = given.get("gpus-per-task", _NO_GPUS), _gpus_per_node(given), given.get("gpus", _NO_GPUS)
+    count = max(per_task[1] * tasks_on_node, per_node[1], ceiling(total[1], nodes))
+    if not count and "ntasks-per-gpu" in given:
+        count = ceiling(tasks_on_node, given["ntasks-per-gpu"])
+    return per_task[0] or per_node[0] or total[0], count
+
+
+def _gpus_per_node(given: Values) -> tuple[str | None, int]:
+    return given.get("gpus-per-node") or given.get("gres", {}).get("gpu") or _NO_GPUS
 
 
 def named_nodes(given: Values) -> list[str]:
@@ -58,6 +62,9 @@ def choose(given: Values, client: Client, may_spread: bool) -> Layout:
     if named and least > len(named):
         raise Refusal(f"--nodelist names fewer nodes than --nodes={least}, which dibs does not support. Name all.")
     nodes = least or len(named) or 1
+    if cards := _gpus_per_node(given)[1]:
+        for_gpus = ceiling(given.get("gpus", _NO_GPUS)[1], cards)
+        nodes = max(nodes, min(for_gpus, most or for_gpus))
     if tasks:
         nodes = min(max(nodes, ceiling(tasks, per_node or tasks)), tasks)
         if most and nodes > most:
@@ -67,7 +74,7 @@ def choose(given: Values, client: Client, may_spread: bool) -> Layout:
     if not (may_spread or wants_whole):
         return layout
     known = [node for node in client.nodes() if _is_allowed(node, layout)]
-    most = min(most or len(known), tasks or given.get("gpus", (None, 0))[1] or nodes)
+    most = min(most or len(known), tasks or given.get("gpus", _NO_GPUS)[1] or nodes)
     for wider in (_on(count, given) for count in range(nodes, max(nodes, most) + 1)):
         if len(fitting := [node for node in known if _fits(node, wider)]) >= wider.nodes:
             return _take_whole(wider, fitting, given) if wants_whole else wider

@@ -1,6 +1,7 @@
 """Queues as partitions. Each has all of the nodes."""
 
 from dibs.client import Client
+from dibs.slurm.values import MAX_SECONDS
 from dibs_shared.api import NodeInfo, QueueInfo
 from dibs_shared.units import parse_duration
 
@@ -16,6 +17,18 @@ def of(client: Client) -> list[QueueInfo]:
 
 def limit_of(queue: QueueInfo) -> float | None:
     return parse_duration(queue.max_time) if queue.max_time else None
+
+
+def longest_time(client: Client, name: str) -> str | None:
+    """For a job that asks for no limit. To give none would get it the queue's default."""
+    queues, lineage = {queue.name: queue for queue in client.queues()}, list[QueueInfo]()
+    while name in queues:
+        lineage.append(queues[name])
+        name = queues[name].parent or ""
+    limits = [queue.max_time for queue in lineage if queue.max_time]
+    if limits:
+        return min(limits, key=parse_duration)
+    return f"{MAX_SECONDS}s" if any(queue.default_time for queue in lineage) else None
 
 
 def state_of(node: NodeInfo) -> str:

@@ -52,7 +52,8 @@ class Request:
         parser.note_ignored(given)
         if others:
             parser.note(f"--partition: a job is in one partition, so this one goes to {self._queue}.")
-        if "exclusive" in given or "singleton" in given.get("dependency", "") or 0 in map(given.get, MEMORY):
+        wants_all = "exclusive" in given or 0 in map(given.get, (*MEMORY, "time"))
+        if wants_all or "singleton" in given.get("dependency", ""):
             self.client.dry_run_specs([])  # These ask the cluster first, and only this starts one that is down.
         self._environment = variables.exported(
             to_wire(given.get("export", "ALL")), variables.without_enclosing_job(context.environment())
@@ -104,7 +105,7 @@ class Request:
             "queue": self._queue,
             "priority": -given.get("nice", 0),
             "hold": "hold" in given,
-            "time": f"{given['time']}m" if given.get("time") else None,
+            "time": self._time_limit(),
             "grace": f"{KILL_WAIT_SECONDS}s",
             "name": self.name,
             "cwd": os.path.normpath(os.path.join(here, given["chdir"])) if given.get("chdir") else None,
@@ -122,6 +123,13 @@ class Request:
         spec.notes |= {"tasks": str(layout.tasks), "cpus-per-task": str(layout.cpus_per_task)}
         self._add_dependencies(spec)
         return spec
+
+    def _time_limit(self) -> str | None:
+        if (minutes := self._given.get("time")) != 0:
+            return f"{minutes}m" if minutes else None
+        from dibs.slurm.partitions import longest_time
+
+        return longest_time(self.client, self._queue)
 
     def add_files(self, patterns: Patterns, default_output: str) -> None:
         given = self._given
@@ -142,7 +150,10 @@ class Request:
         for item in words(text):
             kind, *ids = ("afterany", item) if is_number(item) else item.split(":")
             if kind == "singleton" and not ids:
-                spec.after_any += [job.id for job in self.client.ls(user=self.client.me().user, name=self.name)]
+                from dibs_shared.rows import RowQuery
+
+                alike = RowQuery(users=[self.client.me().user], names=[to_wire(self.name)])
+                spec.after_any += sorted({row.id for row in self.client.rows(alike)})
             elif kind in ("after", "aftercorr", "afterburstbuffer", "expand"):
                 raise Refusal(f"--dependency: {kind} is not supported by dibs. Use afterok, afterany or afternotok.")
             elif kind not in _CONDITIONS or not ids or not all(is_number(id.replace("_", "")) for id in ids):

@@ -131,6 +131,7 @@ def main(words: list[str]) -> int:
     named = (
         values.words(_BRIEF) * ("brief" in given) + values.words(_LONG) * ("long" in given) + given.get("format", [])
     )
+    named = [name for word in named for name in (FIELDS if word.lower() == "all" else [word])]
     fields = [_field(word) for word in named or values.words(_USUAL)]
     rows = _select(Client(), given, any(field.is_slow for _, field in fields))
     if "allocations" in given:

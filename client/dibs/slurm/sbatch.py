@@ -16,6 +16,8 @@ PARSER = Parser("sbatch", job_options.SBATCH, status=255)
 
 def main(words: list[str]) -> int:
     typed, command = PARSER.parse(words)
+    if command[:1] == [":"]:
+        raise Refusal("A job of unlike parts is not supported by dibs. Submit a job for each part.")
     if "wrap" in typed:
         if command:
             raise Refusal(

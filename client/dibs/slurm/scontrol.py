@@ -55,6 +55,8 @@ def main(words: list[str]) -> int:
 
 def _hold(client: Client, rows: list[Row]) -> None:
     client.hold({row.id for row in rows if row.state == "pending"})
+    for job in sorted({row.id for row in rows} - {row.id for row in rows if row.state != "running"}):
+        PARSER.note(f"Job {job} is running, so it is not held, and after a requeue it would start again.")
 
 
 def _release(client: Client, rows: list[Row]) -> None:
@@ -74,6 +76,8 @@ _CHANGES = {"hold": _hold, "uhold": _hold, "release": _release, "requeue": _requ
 
 def _change(change: Callable[[Client, list[Row]], None], arguments: list[str]) -> None:
     wanted = jobs.ids(",".join(word.lower().removeprefix("jobid=").removeprefix("job=") for word in arguments))
+    if any("." in word for word in arguments):
+        raise Refusal("A step cannot be held or requeued. Name the job, or a task of an array as in 12_3.")
     if not wanted:
         raise Refusal("Name a job, as in: scontrol hold 12")
     if change is not _requeue and any(some for _, some in wanted):

@@ -44,6 +44,7 @@ _FROM_THE_JOB = Parser(
     },
 )
 _FOR_WHOLE_JOBS = ("dependency", "hold", "test-only", "signal", "constraint", "licenses")
+_MET_BY_THE_JOB = ("chdir", "time", "nodes", "nodelist", "nodefile")
 _NOT_PASSED_ON = {
     signal.SIGKILL,
     signal.SIGSTOP,
@@ -65,17 +66,17 @@ def main(words: list[str]) -> int:
         raise Refusal("No command given to execute.")
     if typed.get("cpu-bind") in ("q", "quiet", "no", "none"):  # These ask for no binding, so none is missed.
         del typed["cpu-bind"]
-    if command[0] == ":":
+    if ":" in command:
         raise Refusal("A job of unlike parts is not supported by dibs. Submit a job for each part.")
     if not os.environ.keys() >= {"SLURM_JOB_ID", "DIBS_JOB_ID"}:
         return _run_job(job_options.override(PARSER.from_variables("SLURM_"), typed), words, command)
     if os.environ.pop(_IS_THE_JOB, None):
-        typed = {name: value for name, value in typed.items() if name not in ("chdir", "time", "nodes")}
+        typed = {name: value for name, value in typed.items() if name not in _MET_BY_THE_JOB}
     else:
         PARSER.note_ignored(typed)
         for name in typed.keys() & _FOR_WHOLE_JOBS:
             raise Refusal(f"--{name} is not supported by dibs for a step. Give it to sbatch.")
-    inherited = _FROM_THE_JOB.from_variables("SLURM_") | _FROM_THE_JOB.from_variables("SRUN_")
+    inherited = _FROM_THE_JOB.from_variables("SLURM_")
     if typed.keys() & {"ntasks", "ntasks-per-node"}:  # The job's own sizes were for all of its tasks.
         for name in (
             "ntasks",
@@ -83,7 +84,7 @@ def main(words: list[str]) -> int:
             *["cpus-per-task"] * (typed.get("ntasks", 0) > inherited.get("ntasks", 1)),
         ):
             inherited.pop(name, None)
-    return _run_step(inherited | typed, command)
+    return _run_step(inherited | _FROM_THE_JOB.from_variables("SRUN_") | typed, command)
 
 
 def _run_job(given: Values, words: list[str], command: list[str]) -> int:

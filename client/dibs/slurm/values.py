@@ -11,7 +11,7 @@ from dibs_shared.indices import MAX_TASKS
 from dibs_shared.spec import parse_signal
 
 CLUSTER = "dibs"
-_MAX_SECONDS = 3650 * 86400
+MAX_SECONDS = 3650 * 86400
 
 
 def is_number(text: str) -> bool:
@@ -60,8 +60,8 @@ def minutes(text: str) -> int:
         raise BadInput(f"{text!r} is not a time. Write minutes, or MM:SS, HH:MM:SS, D-HH, D-HH:MM or D-HH:MM:SS.")
     units = (3600, 60, 1) if dash or len(parts) == 3 else (60, 1)
     seconds = int(days or 0) * 86400 + sum(int(part) * unit for part, unit in zip(parts, units, strict=False))
-    if seconds > _MAX_SECONDS:
-        raise BadInput(f"{text} is over the limit of {_MAX_SECONDS // 86400} days. For none, write UNLIMITED.")
+    if seconds > MAX_SECONDS:
+        raise BadInput(f"{text} is over the limit of {MAX_SECONDS // 86400} days. For none, write UNLIMITED.")
     return -(-seconds // 60)
 
 
