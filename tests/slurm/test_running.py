@@ -163,8 +163,14 @@ def test_a_job_that_another_submits_has_its_own_nodes(slurm):
     assert job.wait().state == "succeeded" and lines(Path("inner")) == ["ran"]
 
 
-def test_srun_may_name_more_nodes_than_it_needs(slurm):
-    assert slurm.sh("srun -N1 -w n1,n2 echo ran").stdout == "ran\n"
+@pytest.mark.parametrize(("options", "tasks"), [("-N1 -w n1,n2", 1), ("-N2 -n2 --ntasks-per-node=2", 2)])
+def test_srun_runs_on_the_nodes_that_its_job_got(slurm, options, tasks):
+    assert slurm.sh(f"srun {options} echo ran").stdout == "ran\n" * tasks
+
+
+def test_a_step_on_fewer_nodes_has_fewer_tasks(slurm):
+    sbatch(slurm, "-N2 --ntasks-per-node=2", "srun -N1 printenv SLURM_NTASKS").wait()
+    assert lines(Path("out")) == ["2", "2"]
 
 
 def test_a_step_keeps_the_cpus_that_sruns_variable_asks_for(slurm):

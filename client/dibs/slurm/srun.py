@@ -44,7 +44,8 @@ _FROM_THE_JOB = Parser(
     },
 )
 _FOR_WHOLE_JOBS = ("dependency", "hold", "test-only", "signal", "constraint", "licenses")
-_MET_BY_THE_JOB = ("chdir", "time", "nodes", "nodelist", "nodefile")
+_MET_BY_THE_JOB = ("chdir", "time", "nodelist", "nodefile")
+_CHOOSE_NODES = ("nodes", "nodelist", "nodefile", "exclude", "relative")
 _NOT_PASSED_ON = {
     signal.SIGKILL,
     signal.SIGSTOP,
@@ -70,8 +71,9 @@ def main(words: list[str]) -> int:
         raise Refusal("A job of unlike parts is not supported by dibs. Submit a job for each part.")
     if not os.environ.keys() >= {"SLURM_JOB_ID", "DIBS_JOB_ID"}:
         return _run_job(job_options.override(PARSER.from_variables("SLURM_"), typed), words, command)
-    if os.environ.pop(_IS_THE_JOB, None):
+    if is_the_job := os.environ.pop(_IS_THE_JOB, None):
         typed = {name: value for name, value in typed.items() if name not in _MET_BY_THE_JOB}
+        typed["nodes"] = values.node_range(os.environ["SLURM_JOB_NUM_NODES"])
     else:
         PARSER.note_ignored(typed)
         for name in typed.keys() & _FOR_WHOLE_JOBS:
@@ -84,6 +86,8 @@ def main(words: list[str]) -> int:
             *["cpus-per-task"] * (typed.get("ntasks", 0) > inherited.get("ntasks", 1)),
         ):
             inherited.pop(name, None)
+    elif "ntasks-per-node" in inherited and typed.keys() & _CHOOSE_NODES and not is_the_job:
+        inherited.pop("ntasks", None)  # That was for all of the job's nodes.
     return _run_step(inherited | _FROM_THE_JOB.from_variables("SRUN_") | typed, command)
 
 
