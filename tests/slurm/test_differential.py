@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import os
 import re
 
 import pytest
@@ -27,6 +28,8 @@ DIFFERENT = [name for name in CASES if name.startswith("differs: ")]
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in DIFFERENT])
 def test_dibs_does_as_slurm_did(slurm, name):
+    if os.geteuid() and "root" in json.dumps(RECORDED[name]):
+        pytest.skip("Slurm's answer was recorded as root, and names the user")
     found, complaints = run_case(name, slurm.user_env)
     if found != RECORDED[name]:
         changes = difflib.unified_diff(as_lines(RECORDED[name]), as_lines(found), "Slurm", "dibs", lineterm="")
