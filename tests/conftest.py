@@ -1,6 +1,11 @@
+import signal
+
 import pytest
 
 from tests.harness import CPUS, Cluster
+
+# A shell ignores this in what it starts with &, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -103,7 +103,7 @@ def test_jobs_are_found_by_words_state_and_id_a_page_at_a_time(client, web):
     many[0].update(name="Größe")
     assert found(f"search={quote('GRÖSSE')}")[0] == [many[0].id]
     assert (
-        found("search=paged&state=running")[0] == found("search=paged&user=nobody")[0] == found("search=%ff'")[0] == []
+        found("search=paged&state=running")[0] == found("search=paged&user=absent")[0] == found("search=%ff'")[0] == []
     )
 
 
