@@ -4,7 +4,7 @@ import logging
 import os
 import signal
 import sys
-import threading
+import time
 from pathlib import Path
 
 import psutil
@@ -18,10 +18,23 @@ log = logging.getLogger(__name__)
 _VITAL = ("gcs_server", "raylet")
 
 
+class StopSignals:
+    """It takes no lock, as an Event would: a handler may run while its own thread holds that."""
+
+    def __init__(self) -> None:
+        self._has_come = False
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: setattr(self, "_has_come", True))
+
+    def wait(self, seconds: float) -> bool:
+        time.sleep(seconds)
+        return self._has_come
+
+
 def run(socket: Path, settings: CoordinatorSettings) -> None:
     """Returns after SIGTERM or SIGINT."""
     environment, cwd = dict(os.environ), os.getcwd()
-    stop, problems = threading.Event(), list[str]()
+    problems = list[str]()
     started: list[psutil.Process] = []  # Those that lose their parent would not be found again.
     os.chdir("/")  # Ray's workers import from the working folder.
     try:
@@ -29,8 +42,7 @@ def run(socket: Path, settings: CoordinatorSettings) -> None:
             private_ray.join(settings.ray_address, is_shared=bool(settings.socket or settings.listen))
         else:
             private_ray.start(socket.with_name("ray"))
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: stop.set())
+        stop = StopSignals()
         import ray
 
         from dibs_coordinator.service.actor import Scheduler, pinned_to
