@@ -12,7 +12,9 @@ def interrupt(*_):
 stop = StopSignals()
 assert not stop.wait(0)
 sys.settrace(interrupt)
-assert stop.wait(0)
+has_come = stop.wait(0)
+sys.settrace(None)
+assert has_come
 """
 
 
