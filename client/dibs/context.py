@@ -9,7 +9,7 @@ from dibs_shared.text import to_wire
 _SET_BY_DIBS = ("DIBS_JOB_ID", "DIBS_INDEX", "DIBS_LINE", "DIBS_ATTEMPT", "DIBS_NODE", "DIBS_CPUS")
 
 
-_SET_FOR_GANGS = ("DIBS_RANK", "RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+SET_FOR_GANGS = ("DIBS_RANK", "RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 _last: tuple[dict[bytes, bytes], dict[str, str]] = ({}, {})
 
 
@@ -40,7 +40,7 @@ def _capture() -> dict[str, str]:
         "DIBS_LOCK_FILE",
         *("DIBS_WORLD_SIZE", "DIBS_HOSTS"),  # A gang's script has these even where it has no rank.
         *_SET_BY_DIBS,
-        *_SET_FOR_GANGS * ("DIBS_RANK" in variables),
+        *SET_FOR_GANGS * ("DIBS_RANK" in variables),
     ):
         variables.pop(name, None)
     return variables

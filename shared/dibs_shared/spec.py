@@ -3,7 +3,7 @@
 import os
 import re
 import signal as signals
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -377,9 +377,19 @@ def check_spec(spec: JobSpec) -> None:
     _check_together(spec)
 
 
-def _check_clients_fields(spec: JobSpec) -> None:
-    if len(spec.script) > MAX_SCRIPT_BYTES:
+def meets_selectors(on: Iterable[str], node: str, labels: dict[str, str]) -> bool:
+    """Without such a label, `node` is the node's name."""
+    known = {"node": node} | labels
+    return all((known.get(label) in values) == wanted for label, wanted, values in map(parse_selector, on))
+
+
+def check_script_size(script: bytes) -> None:
+    if len(script) > MAX_SCRIPT_BYTES:
         raise BadInput(f"The script is over the limit of {MAX_SCRIPT_BYTES >> 20} MiB. Keep its data in a file.")
+
+
+def _check_clients_fields(spec: JobSpec) -> None:
+    check_script_size(spec.script)
     if spec.notes and sum(map(len, (*spec.notes, *spec.notes.values()))) + len(spec.notes) > MAX_NOTES_LENGTH:
         raise BadInput(f"The job's notes are over the limit of {MAX_NOTES_LENGTH:,} characters. Shorten them.")
     if patterns := spec.patterns:

@@ -121,8 +121,11 @@ def show_node(name: str, as_json: bool) -> None:
 
 
 def _running_on(client: Client, node: str) -> list[str]:
-    here = [one for one in client.running_tasks() if one.node == node]
-    return [str(one.job) if one.task is None else f"{one.job}.{one.task}" for one in here]
+    return [_id_of(one) for one in client.running_tasks() if one.node == node]
+
+
+def _id_of(task: RunningTask) -> str:
+    return str(task.job) if task.task is None else f"{task.job}.{task.task}"
 
 
 def _numa_row(numa: NumaInfo, percent: dict[int, int]) -> tuple[object, ...]:
@@ -203,7 +206,7 @@ def _task_row(task: RunningTask) -> tuple[object, ...]:
             f"idle for {format_duration(round(idle))}" if idle else f"{used.gpu_percent}%, {format_size(used.gpu_mem)}"
         )
     return (
-        task.job if task.task is None else f"{task.job}.{task.task}",
+        _id_of(task),
         *(display.short(task.name, 20), task.user, task.node),
         format_duration(round(max(0, time.time() - task.started_at))),
         *(f"{task.cpus:g}", f"{used.cpus:.1f}" if used else "-"),

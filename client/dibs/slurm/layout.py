@@ -8,7 +8,7 @@ from dibs.client import Client
 from dibs.slurm.job_options import MEMORY
 from dibs.slurm.parsing import Refusal, Values
 from dibs_shared.api import NodeInfo
-from dibs_shared.spec import MIN_MEM, parse_selector
+from dibs_shared.spec import MIN_MEM, meets_selectors
 
 _NO_GPUS = None, 0
 
@@ -104,9 +104,7 @@ def _on(nodes: int, given: Values) -> Layout:
 
 
 def _is_allowed(node: NodeInfo, layout: Layout) -> bool:
-    labels = {"node": node.name} | node.labels
-    selectors = map(parse_selector, layout.on)
-    return not node.taints and all((labels.get(label) in among) == wanted for label, wanted, among in selectors)
+    return not node.taints and meets_selectors(layout.on, node.name, node.labels)
 
 
 def _fits(node: NodeInfo, layout: Layout) -> bool:

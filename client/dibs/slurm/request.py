@@ -114,8 +114,8 @@ class Request:
         spec = self.client.specs([options])[0]
         spec.led, spec.once = is_gang, "no-requeue" in given
         spec.patterns = Patterns(variables.on_node(is_array))
-        if is_gang:
-            spec.patterns.env |= {name: escape(self._environment.get(name, "")) for name in variables.GANG_VARIABLES}
+        if is_gang:  # Each task of a step would take these, which count nodes, for its own.
+            spec.patterns.env |= {name: escape(self._environment.get(name, "")) for name in context.SET_FOR_GANGS}
         if "signal" in given:
             name, seconds, is_for_script = given["signal"]
             spec.notice = Notice(name, seconds, "command" if is_for_script else STEP_PROCESS)

@@ -9,7 +9,7 @@ from dibs.slurm.layout import Layout
 from dibs.slurm.parsing import Parser, Refusal
 from dibs.slurm.request import Request
 from dibs.slurm.values import CLUSTER
-from dibs_shared.spec import MAX_SCRIPT_BYTES, JobSpec
+from dibs_shared.spec import MAX_SCRIPT_BYTES, JobSpec, check_script_size
 
 PARSER = Parser("sbatch", job_options.SBATCH, status=255)
 
@@ -57,8 +57,7 @@ def _read(path: str | None) -> bytes:
             script = file.read(MAX_SCRIPT_BYTES + 1)
     except OSError as error:
         raise Refusal(f"Unable to open file {path}: {error.strerror}.") from None
-    if len(script) > MAX_SCRIPT_BYTES:
-        raise Refusal(f"The script is over the limit of {MAX_SCRIPT_BYTES >> 20} MiB. Keep its data in a file.")
+    check_script_size(script)
     return script
 
 

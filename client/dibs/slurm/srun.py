@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 
 from dibs.client import Client, Job
@@ -195,7 +196,7 @@ def _wait(nodes: list[Node], kills_on_failure: bool) -> int:
             statuses.put(status)
 
     for node in nodes:
-        threading.Thread(target=watch, args=(node,), daemon=True).start()
+        in_background(partial(watch, node))
     highest = 0
     for _ in nodes:
         highest = max(highest, statuses.get())

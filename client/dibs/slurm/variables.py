@@ -26,8 +26,6 @@ _ECHOED = {
     "export": "EXPORT_ENV",
 }
 _GPU_OPTIONS = {"gpus": "GPUS", "gpus-per-node": "GPUS_PER_NODE", "gpus-per-task": "GPUS_PER_TASK"}
-# Each task of a step would take these, which count nodes, for its own.
-GANG_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "DIBS_RANK")
 
 
 def user_name() -> str:

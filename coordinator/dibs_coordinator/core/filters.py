@@ -8,7 +8,7 @@ import numpy as np
 from dibs_coordinator.core.cards import is_of_type
 from dibs_coordinator.core.model import Node, Shape, Where
 from dibs_coordinator.core.nodes import Column, Mask, Nodes
-from dibs_shared.spec import parse_selector
+from dibs_shared.spec import meets_selectors
 
 _MAX_REMEMBERED = 1000
 
@@ -18,8 +18,7 @@ def is_another_node(node: Node, where: Where) -> bool:
 
 
 def lacks_labels(node: Node, where: Where) -> bool:
-    labels = {"node": node.name} | node.settings.labels if where.on else {}
-    return any((labels.get(label) in values) != wanted for label, wanted, values in map(parse_selector, where.on))
+    return bool(where.on) and not meets_selectors(where.on, node.name, node.settings.labels)
 
 
 def has_other_taints(node: Node, where: Where) -> bool:

@@ -16,7 +16,7 @@ class Signals:
     async def send(self, call: Call, body: api.Signalling) -> api.Ids:
         number, cluster = parse_signal(body.signal), self._agents.coordinator.present()
         target = find(self._agents.coordinator, call.part("id"))
-        leases = [lease for lease in cluster.running(target.job.id) if lease.first in target.positions]
+        leases = target.running(cluster)
         if target.job.gang and target.job.gang.led:
             leases = [lease for lease in leases if lease.first == 0]
         for slot, lease, position in [(cluster.slot_of(one).slot, one.id, one.first) for one in leases]:

@@ -64,7 +64,7 @@ class Views:
         )
 
     def _of_job(self, job: Job) -> dict[str, Any]:
-        running = self._running(Target(job))
+        running = Target(job).running(self._cluster)
         counts = _NO_TASKS | {"succeeded": job.succeeded, "failed": job.failed, "cancelled": job.cancelled}
         counts["running"] = len(running)
         counts["held" if job.held else "pending"] = job.unfinished - len(running)
@@ -84,7 +84,7 @@ class Views:
     def _of_task(self, job: Job, position: int) -> dict[str, Any]:
         fields: dict[str, Any] = dict.fromkeys(("reason", "exit_code", "started_at", "ended_at"))
         if self._cluster.span_at(job.id, position):
-            running = self._running(Target(job, position))
+            running = Target(job, position).running(self._cluster)
             fields["state"], fields["reason"], fields["message"] = self._progress(job, running, whole=False)
             fields["started_at"] = running[0].started_at if running else None
         elif attempt := self._history.final_attempt(job.id, position):
@@ -99,12 +99,6 @@ class Views:
         if job.id not in self._indices:
             self._indices[job.id] = spec_of(self._coordinator, job.id).indices
         return self._indices[job.id].index_at(position)
-
-    def _running(self, target: Target) -> list[Span]:
-        if target.position is None:
-            return self._cluster.running(target.job.id)
-        span = self._cluster.span_at(target.job.id, target.position)
-        return [span] if span and span.first == target.position and span.started_at is not None else []
 
     def _progress(self, job: Job, running: list[Span], whole: bool = True) -> tuple[State, str | None, str]:
         cluster = self._cluster
@@ -134,7 +128,7 @@ class Views:
         ended = self._history.failed_attempts(job, MAX_ATTEMPTS_SHOWN) if target.position is None else []
         ended += self._history.attempts(job.id, target.positions, MAX_ATTEMPTS_SHOWN)
         ended = sorted(list(dict.fromkeys(ended))[:MAX_ATTEMPTS_SHOWN])
-        running = self._running(target)[:MAX_ATTEMPTS_SHOWN]
+        running = target.running(self._cluster)[:MAX_ATTEMPTS_SHOWN]
         attempts = [_ended(spec, one) for one in ended] + [self._under_way(spec, one) for one in running]
         for one in attempts if spec.array else ():
             # The indices of --each count its lines from 1, and an array has none.

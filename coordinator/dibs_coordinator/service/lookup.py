@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from msgspec import msgpack
 
-from dibs_coordinator.core.model import Job
+from dibs_coordinator.core.cluster import Cluster
+from dibs_coordinator.core.model import Job, Span
 from dibs_coordinator.service.coordinator import Coordinator
 from dibs_shared import api
 from dibs_shared.errors import NotFound
@@ -22,6 +23,12 @@ class Target(NamedTuple):
     @property
     def positions(self) -> range:
         return range(self.job.size) if self.position is None else range(self.position, self.position + 1)
+
+    def running(self, cluster: Cluster) -> list[Span]:
+        if self.position is None:
+            return cluster.running(self.job.id)
+        span = cluster.span_at(self.job.id, self.position)
+        return [span] if span and span.first == self.position and span.started_at is not None else []
 
 
 def spec_of(coordinator: Coordinator, job: int) -> JobSpec:

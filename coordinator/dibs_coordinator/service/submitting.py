@@ -133,7 +133,7 @@ def exec_in(coordinator: Coordinator, id: str, request: api.Exec) -> list[int]:
     """Makes a job that asks for nothing, and runs inside a task's allocation, as that task's user."""
     coordinator.flush()
     cluster, store, target, asked = coordinator.cluster, coordinator.store, find(coordinator, id), request.spec
-    running = [lease for lease in cluster.running(target.job.id) if lease.first in target.positions]
+    running = target.running(cluster)
     if (record := coordinator.book.unfinished.get(target.job.id)) and record.there:
         raise Conflict(f"Job {id} is on cluster {record.cluster}. There, use `dibs exec {record.there.id}`.")
     if not running:
