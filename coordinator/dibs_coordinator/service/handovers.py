@@ -68,7 +68,8 @@ def obey(coordinator: Coordinator, caller: Caller, order: Order) -> Handover | N
             after = after._replace(serial=order.serial, requeues=order.requeues)
     if after != before:
         with coordinator.changing():
-            db.execute("REPLACE INTO handovers VALUES (?, ?, ?, ?, ?)", (order.user, order.key, *after[:3]))
+            query = "REPLACE INTO handovers (user, key, job, serial, requeues) VALUES (?, ?, ?, ?, ?)"
+            db.execute(query, (order.user, order.key, *after[:3]))
     return after
 
 
