@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from dibs.slurm.layout import ceiling, gpus_on_node, named_nodes, share
 from dibs.slurm.parsing import Refusal, Values
+from dibs_shared import memfile
 
 # Each byte of the lock file stands for one thing: the count of steps, the turn to claim, or a CPU or GPU of a node.
 _COUNT, _TURN, _BYTES_PER_KIND = 0, 1, 1 << 20
@@ -31,7 +32,7 @@ class Allocation:
         self._gpus = len(list(filter(None, own.get("CUDA_VISIBLE_DEVICES", "").split(","))))
         # A step inside a step shares that one's part, so it takes no locks of the job's.
         path = None if "SLURM_STEP_ID" in own else own.get("DIBS_LOCK_FILE")
-        self._file = os.open(path, os.O_RDWR) if path else os.memfd_create("steps")
+        self._file = os.open(path, os.O_RDWR) if path else memfile.create(b"steps")
 
     def next_step(self) -> int:
         attempt = f"{self.job} {os.environ['DIBS_INDEX']} {os.environ['DIBS_ATTEMPT']}".encode()

@@ -1,6 +1,5 @@
 """A certificate that signs itself. Nobody has to vouch for it, as tokens carry its fingerprint."""
 
-import ctypes
 import datetime
 import hashlib
 import ssl
@@ -9,7 +8,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-_CLOSE_ON_EXEC = 1
+from dibs_shared import memfile
 
 
 def new_certificate() -> bytes:
@@ -30,8 +29,7 @@ def fingerprint(pem: bytes) -> bytes:
 def server_context(pem: bytes) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version, context.num_tickets = ssl.TLSVersion.TLSv1_3, 0
-    # The ssl module reads only files, and conda's Python has no os.memfd_create.
-    with open(ctypes.CDLL(None).memfd_create(b"certificate", _CLOSE_ON_EXEC), "wb", buffering=0) as file:
+    with open(memfile.create(b"certificate"), "wb", buffering=0) as file:  # The ssl module reads only files.
         file.write(pem)
         context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
     return context
